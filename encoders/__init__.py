@@ -1,0 +1,1 @@
+"""Translations of a bounded graph into a solver-neutral program."""

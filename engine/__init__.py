@@ -1,0 +1,1 @@
+"""Clearance: a verifier for ONNX neural networks."""

@@ -1,0 +1,1 @@
+"""Searches for a witness that prove nothing when they fail."""

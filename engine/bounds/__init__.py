@@ -1,0 +1,1 @@
+"""Rigorous bounds on the values in a graph."""

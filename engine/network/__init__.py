@@ -1,0 +1,1 @@
+"""Networks: the graph, its import from ONNX, and its evaluation."""

@@ -1,0 +1,164 @@
+"""The passive graph that every analysis walks: affine maps and element-wise functions of flat vectors."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clearance.arrays import Indices, Matrix, Vector
+from clearance.network.functions import Function
+from clearance.network.maps import LinearMap
+
+
+@dataclass(frozen=True, eq=False)
+class Tolerance:
+    """How far a value may lie from W x + b: `relative * (|W| |x| + |b|) + absolute`, entry by entry.
+
+    Once |W| |x| + |b| can reach `overflow`, nothing is known about the value.
+    """
+
+    relative: Vector | float = 0.0
+    absolute: Vector | float = 0.0
+    overflow: float = math.inf
+
+
+EXACT = Tolerance()
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """All inputs, laid end to end. Always node 0."""
+
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """`bias` plus each map applied to its source node. A source may appear in several terms."""
+
+    terms: tuple[tuple[int, LinearMap], ...]
+    bias: Vector
+    # What the model's floating-point arithmetic may add. Ignored over the reals.
+    rounding: Tolerance = EXACT
+    # What is lost by storing a coefficient such as 1/3 in float64. Applies in every arithmetic.
+    approximation: Tolerance = EXACT
+
+    @property
+    def size(self) -> int:
+        return len(self.bias)
+
+
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """An exact function of each entry of the source node. A runtime's error goes in an `Affine` after it."""
+
+    source: int
+    function: Function
+    size: int
+    name: str = ""
+
+
+Node = Input | Affine | Activation
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in topological order, referring to each other by position.
+
+    *Neurons* number the things that a search bounds and splits: first the inputs, then the *arguments* of each
+    activation in turn.
+    """
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def input_size(self) -> int:
+        return self.nodes[0].size
+
+    @cached_property
+    def activations(self) -> dict[int, Activation]:
+        return {index: node for index, node in enumerate(self.nodes) if isinstance(node, Activation)}
+
+    @cached_property
+    def neurons(self) -> dict[int, slice]:
+        """The neurons of the input node and of each activation node."""
+        spans, start = {}, 0
+        for index in (0, *self.activations):
+            spans[index] = slice(start, start := start + self.nodes[index].size)
+        return spans
+
+    @cached_property
+    def neuron_count(self) -> int:
+        return max(span.stop for span in self.neurons.values())
+
+    @cached_property
+    def functions(self) -> Indices:
+        """Each neuron's function. Inputs count as the identity."""
+        kinds = [Function.IDENTITY, *(node.function for node in self.activations.values())]
+        return np.repeat(kinds, [self.nodes[index].size for index in self.neurons])
+
+    @cached_property
+    def is_piecewise_linear(self) -> bool:
+        return not any(node.function.is_smooth for node in self.activations.values())
+
+    def evaluate(self, points: Matrix) -> list[Matrix]:
+        """Every node's values for a batch of input columns, in their element type."""
+        values = [points]
+        for node in self.nodes[1:]:
+            if isinstance(node, Activation):
+                values.append(node.function(values[node.source]))
+            elif isinstance(node, Affine):
+                total = np.empty((node.size, points.shape[1]), points.dtype)
+                total[:] = node.bias[:, None]
+                for source, linear in node.terms:
+                    total += linear.apply(values[source])
+                values.append(total)
+        return values
+
+    def gradient(self, values: list[Matrix], node: int, weights: Matrix) -> Matrix:
+        """The input gradient of each column of `weights` times a node, at the points that gave `values`."""
+
+        def chain(index: int, coefficients: Matrix) -> Matrix:
+            return coefficients * self.activations[index].function.slope(values[index])
+
+        return self.pull_back(node, weights, chain)
+
+    def pull_back(
+        self,
+        node: int,
+        coefficients: Matrix,
+        through_activation: Callable[[int, Matrix], Matrix],
+        at_affine: Callable[[int, Matrix], None] | None = None,
+    ) -> Matrix:
+        """Carry columns of coefficients on one node back to the inputs: the walk under every backward pass.
+
+        `through_activation(index, coefficients)` returns the coefficients on that activation's argument, and
+        may overwrite what it is given, the caller's array included. `at_affine` only looks.
+        """
+        pending = {node: coefficients}
+
+        def add(source: int, more: Matrix) -> None:
+            if source in pending:
+                pending[source] += more
+            else:
+                pending[source] = more
+
+        for index in range(node, 0, -1):
+            if index not in pending:
+                continue
+            current, here = self.nodes[index], pending.pop(index)
+            if isinstance(current, Activation):
+                add(current.source, through_activation(index, here))
+            elif isinstance(current, Affine):
+                if at_affine:
+                    at_affine(index, here)
+                for source, linear in current.terms:
+                    add(source, linear.transposed.apply(here))
+        if 0 not in pending:
+            return np.zeros((self.input_size, coefficients.shape[1]), coefficients.dtype)
+        return pending[0]
+
+    def extended(self, *nodes: Node) -> "Graph":
+        return Graph((*self.nodes, *nodes))

@@ -1,0 +1,1 @@
+"""Certificates: what a search records, and the checker that reads it."""

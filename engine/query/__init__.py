@@ -1,0 +1,1 @@
+"""Questions about a network: regions, properties and their files."""

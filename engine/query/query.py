@@ -1,0 +1,50 @@
+"""The one question that every command becomes: does an input in this region meet this formula?"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from clearance.arrays import Vector
+from clearance.network.functions import Function
+from clearance.network.graph import Activation, Affine, Graph
+from clearance.options import Arithmetic
+from clearance.query.formula import Formula
+from clearance.query.region import Region
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """A point that met the property as written when the original model was run on it."""
+
+    point: Vector
+    tensors: Mapping[str, NDArray[Any]]
+    # Anything that a reader of the witness must be told, such as that it was rounded for the replay.
+    note: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """The graph ends in its atoms (see `with_atoms`).
+
+    Region, graph and formula may over-approximate the user's property but never miss a point of it.
+    `replay` is the judge in the other direction: it moves a flat candidate point onto the nearest one that
+    the model accepts, and returns a witness only if that really meets the property.
+    """
+
+    graph: Graph
+    region: Region
+    formula: Formula
+    arithmetic: Arithmetic
+    replay: Callable[[Vector], Witness | None]
+
+    @property
+    def atoms(self) -> slice:
+        """The atoms' neurons. Asserting an atom is bounding its neuron above by zero."""
+        return self.graph.neurons[len(self.graph.nodes) - 1]
+
+
+def with_atoms(graph: Graph, atoms: Affine) -> Graph:
+    """End a graph in the linear forms that a formula compares with zero, each as a neuron."""
+    return graph.extended(atoms, Activation(len(graph.nodes), Function.IDENTITY, atoms.size, "atom"))

@@ -1,0 +1,1 @@
+"""Whole data sets: reading inputs, spreading the work and keeping results."""

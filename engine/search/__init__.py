@@ -1,0 +1,1 @@
+"""Complete searches, and the driver that turns them into a minimal distortion."""

@@ -1,0 +1,1 @@
+"""Small bundled networks and sample inputs."""
