@@ -1,6 +1,7 @@
 """A loaded model: its graph, its named tensors, and the original file to replay witnesses on."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from clearance.arrays import Vector
 from clearance.network.graph import Graph
+from clearance.network.runtime import Runtime
+from clearance.options import Arithmetic
 
 
 class Head(Enum):
@@ -42,10 +45,30 @@ class Network:
 
     name: str
     digest: str
-    graph: Graph
+    graph: Graph = field(repr=False)
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    # The least precise element type that the model computes in.
+    arithmetic: Arithmetic
+    runtime: Runtime = field(repr=False)
+
+    @property
+    def uses_reference(self) -> bool:
+        """Whether `run` uses ONNX's reference evaluator, because ONNX Runtime cannot run this model."""
+        return self.runtime.is_reference
 
     def run(self, point: Vector, *, optimised: bool = True) -> dict[str, NDArray[Any]]:
         """The outputs of the original file in ONNX Runtime, at a flat point cast to the inputs' types."""
-        raise NotImplementedError
+        flat = np.ravel(point)
+        feeds = {
+            port.name: flat[port.start : port.start + port.size].astype(port.dtype).reshape(port.shape)
+            for port in self.inputs
+        }
+        names = [port.name for port in self.outputs]
+        return dict(zip(names, self.runtime.run(names, feeds, optimised), strict=True))
+
+    def exposing(self, names: Iterable[str]) -> "Network":
+        """The same model with these hidden tensors after its outputs. Nodes and neurons may be renumbered."""
+        from clearance.network.loading import expose  # Loading builds on this module.
+
+        return expose(self, names)
