@@ -1,5 +1,6 @@
 """The choices that users make, as frozen values. Imports nothing heavy, so that `--help` is quick."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 
@@ -9,3 +10,28 @@ class Arithmetic(StrEnum):
     FLOAT32 = "float32"
     FLOAT64 = "float64"
     REAL = "real"
+
+
+class Norm(StrEnum):
+    INF = "inf"
+    L1 = "1"
+
+
+class Encoding(StrEnum):
+    RELUPLEX = "reluplex"
+    BIG_M = "big-m"
+    LP = "lp"
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """How one query is decided."""
+
+    solver: str = "auto"
+    encoding: Encoding | None = None
+    attack: bool = True
+    seed: int = 0
+    # The attack's effort. None lets it follow the size of the network.
+    steps: int | None = None
+    restarts: int | None = None
+    threads: int = 1

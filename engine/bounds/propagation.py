@@ -1,0 +1,113 @@
+"""Bounds on every neuron, layer by layer: intervals, sharpened by backward passes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from clearance.arrays import Indices, Vector
+from clearance.bounds.dual import Objective, dual_bound
+from clearance.bounds.state import LARGEST, UNDERFLOW, Bounds, PossibleOverflow
+from clearance.deadline import Deadline
+from clearance.network.functions import Function
+from clearance.network.graph import Activation, Affine, Graph
+from clearance.options import Arithmetic
+from clearance.proof.multipliers import Slopes
+
+Interval = tuple[Vector, Vector]
+
+# In a layer this narrow, sharpening active neurons too is cheap, and it keeps later error terms small.
+_NARROW_LAYER = 512
+# Coefficients held at once by one backward pass, per node.
+_BLOCK_ENTRIES = 2**19
+
+
+def propagate(
+    known: Bounds, deadline: Deadline, slopes: Slopes | None = Slopes.ADAPTIVE, *, intervals: bool = True
+) -> Bounds:
+    """Bounds at least as tight as the known ones, and error terms to match. They may cross.
+
+    With no slopes this is interval arithmetic. Without `intervals`, each layer's bounds come from backward
+    passes alone, as some published relaxations are defined.
+    """
+    graph = known.graph
+    bounds = replace(known, lower=known.lower.copy(), upper=known.upper.copy(), error={}, slack={})
+    ranges = [(bounds.lower[graph.neurons[0]], bounds.upper[graph.neurons[0]])]
+    already_tight = set() if bounds.region.ball else _direct_images_of_inputs(graph)
+    for index, node in enumerate(graph.nodes):
+        deadline.check()
+        if isinstance(node, Affine):
+            ranges.append(_affine_range(bounds, index, node, ranges))
+        elif isinstance(node, Activation):
+            lower, upper = bounds.lower[graph.neurons[index]], bounds.upper[graph.neurons[index]]
+            sharpen = slopes is not None and node.source not in already_tight
+            if intervals or not sharpen:
+                np.maximum(lower, ranges[node.source][0], out=lower)
+                np.minimum(upper, ranges[node.source][1], out=upper)
+            if slopes is not None and sharpen:
+                _sharpen(bounds, index, _worth_sharpening(node, lower, upper), slopes, deadline)
+            ranges.append(_image(node.function, lower, upper, bounds.roundoff))
+    return bounds
+
+
+def _direct_images_of_inputs(graph: Graph) -> set[int]:
+    """Nodes whose intervals over a box cannot be improved: one map of inputs that were at most rescaled."""
+    rescaled, direct = {0}, {0}
+    for index, node in enumerate(graph.nodes):
+        if isinstance(node, Affine) and len(node.terms) == 1 and node.terms[0][0] in rescaled:
+            direct.add(index)
+            linear = node.terms[0][1]
+            if linear.fan_in <= 1 and linear.transposed.fan_in <= 1:
+                rescaled.add(index)
+    return direct
+
+
+def _affine_range(bounds: Bounds, index: int, node: Affine, ranges: list[Interval]) -> Interval:
+    """The node's interval. Also fills in its error term and slack."""
+    middle, radius, reach = node.bias.copy(), np.zeros(node.size), np.abs(node.bias)
+    for source, linear in node.terms:
+        low, high = ranges[source]
+        middle += linear.apply(((low + high) / 2)[:, None])[:, 0]
+        spread = linear.absolute.apply(
+            np.column_stack([np.abs(high - low) / 2, np.maximum(abs(low), abs(high))])
+        )
+        radius += spread[:, 0]
+        reach += spread[:, 1]
+    error = node.approximation.relative * reach + node.approximation.absolute
+    limit = LARGEST
+    if bounds.arithmetic is not Arithmetic.REAL:
+        error += node.rounding.relative * (reach + error) + node.rounding.absolute
+        limit = min(limit, node.rounding.overflow)
+    bounds.error[index] = error * (1 + bounds.roundoff)
+    bounds.slack[index] = slack = bounds.error[index] + bounds.roundoff * (reach + error) + UNDERFLOW
+    if not np.all(reach + slack < limit):
+        raise PossibleOverflow
+    return middle - radius - slack, middle + radius + slack
+
+
+def _image(function: Function, lower: Vector, upper: Vector, roundoff: float) -> Interval:
+    low, high = function(lower), function(upper)
+    if function.is_smooth:
+        low, high = np.maximum(low * (1 - roundoff) - UNDERFLOW, 0), high * (1 + roundoff) + UNDERFLOW
+    if not np.all(np.maximum(abs(low), abs(high)) < LARGEST):
+        raise PossibleOverflow
+    return low, high
+
+
+def _worth_sharpening(node: Activation, lower: Vector, upper: Vector) -> Indices:
+    if node.function is not Function.RELU:
+        return np.arange(node.size)
+    return np.flatnonzero((upper > 0) & ((lower < 0) | (node.size <= _NARROW_LAYER)))
+
+
+def _sharpen(bounds: Bounds, activation: int, entries: Indices, slopes: Slopes, deadline: Deadline) -> None:
+    """Improve both bounds of some neurons in place, by backward passes with default multipliers."""
+    widest = max(node.size for node in bounds.graph.nodes[:activation])
+    block = max(8, _BLOCK_ENTRIES // (2 * widest))
+    for start in range(0, len(entries), block):
+        deadline.check()
+        neurons = entries[start : start + block] + bounds.graph.neurons[activation].start
+        signs = np.repeat([1.0, -1.0], len(neurons))
+        objective = Objective.of_neurons(bounds, activation, np.tile(neurons, 2), signs)
+        least, negated_most = dual_bound(bounds, objective, slopes=slopes).reshape(2, -1)
+        bounds.lower[neurons] = np.maximum(bounds.lower[neurons], least)
+        bounds.upper[neurons] = np.minimum(bounds.upper[neurons], -negated_most)

@@ -1,0 +1,66 @@
+"""The steps of a proof, as searches report them.
+
+A *branch* is a set of bounds on neurons and of asserted parts of the formula, known by an integer. Branch 0
+is the whole query, which is refuted once every branch has been split or closed. Arguments are arrays with
+one entry per step. Steps on one branch arrive in order; steps on different ones may come from any thread.
+"""
+
+import threading
+
+from clearance.arrays import Indices, Vector
+from clearance.proof.multipliers import Multipliers, Slopes
+from clearance.query.formula import AnyOf
+
+ROOT = 0
+
+
+class Trace:
+    """Hands out branch numbers and forgets the steps. A subclass that sets `recording` writes them down."""
+
+    recording = False
+
+    def __init__(self) -> None:
+        self._unused = ROOT + 1
+        self._lock = threading.Lock()
+
+    def fresh(self, count: int) -> int:
+        """The first of `count` consecutive branch numbers that nobody else has."""
+        with self._lock:
+            self._unused += count
+            return self._unused - count
+
+    def propagate(self, branch: int, lower: Vector, upper: Vector, slopes: Slopes) -> None:
+        """New bounds on every neuron, and with them new error terms, found layer by layer.
+
+        Each holds already, or follows from those before it by intervals or by default multipliers.
+        """
+
+    def tighten(
+        self, branches: Indices, neurons: Indices, signs: Vector, values: Vector, multipliers: Multipliers
+    ) -> None:
+        """In each branch, sign * neuron >= value. All are derived from the bounds as they stood before."""
+
+    def split(self, branches: Indices, neurons: Indices, values: Vector, children: Indices) -> None:
+        """Each branch becomes `child`, where neuron <= value, and `child + 1`, where neuron >= value."""
+
+    def cases(self, branches: Indices, choice: AnyOf, children: Indices) -> None:
+        """Each branch asserts this choice and becomes `child + i`, asserting part i, for every part.
+
+        Asserting an `All` asserts its parts. Asserting an atom lowers its neuron's upper bound to zero.
+        """
+
+    def close(self, branches: Indices, multipliers: Multipliers) -> None:
+        """Each branch is empty: its column of multipliers bounds zero from below by a positive number."""
+
+    def close_exactly(self, branch: int, multipliers: Multipliers) -> None:
+        """As `close` for one branch, in rationals: a bound of zero counts if it uses a strict atom."""
+
+    def close_crossed(self, branches: Indices) -> None:
+        """Each branch is empty because some neuron's lower bound exceeds its upper bound."""
+
+    def mark(self) -> int:
+        """A point to return to if what follows comes to nothing."""
+        return 0
+
+    def roll_back(self, mark: int) -> None:
+        """Forget every step since the mark, from every thread."""

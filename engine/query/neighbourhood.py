@@ -1,0 +1,73 @@
+"""The changes that may be made to one input, and how far each goes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clearance.arrays import Vector
+from clearance.options import Norm
+from clearance.query.region import Ball, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """A flat input and the limits of each feature, as float64 arrays of values that `dtype` can hold.
+
+    Limits may be infinite. A feature that may not change has both limits at its value.
+    """
+
+    centre: Vector
+    lower: Vector
+    upper: Vector
+    norm: Norm
+    dtype: np.dtype[Any]
+
+    @property
+    def reach(self) -> float:
+        """A radius whose region is the whole domain. Infinite if that has no end."""
+        rooms = np.maximum(self.upper - self.centre, self.centre - self.lower)
+        return float(np.linalg.norm(rooms, float(self.norm))) * (1 + 1e-9)
+
+    def region(self, radius: float) -> Region:
+        """Every real point of the domain within the radius."""
+        lower = np.maximum(self.lower, -_sum_rounded_up(-self.centre, radius))
+        upper = np.minimum(self.upper, _sum_rounded_up(self.centre, radius))
+        return Region(lower, upper, Ball(self.centre, radius) if self.norm is Norm.L1 else None)
+
+    def distance(self, point: Vector) -> float:
+        """How far a point is from the centre, never understated."""
+        changes = _sum_rounded_up(np.maximum(point, self.centre), -np.minimum(point, self.centre))
+        if self.norm is Norm.INF:
+            return float(changes.max())
+        changes = changes[changes > 0]
+        total = math.fsum(changes)
+        return math.nextafter(total, math.inf) if math.fsum([*changes, -total]) > 0 else total
+
+    def admissible(self, point: Vector, radius: float) -> Vector | None:
+        """A point close to this one that the model's type can hold, in the domain and within the radius."""
+        inside = np.clip(point, self.lower, self.upper)
+        with np.errstate(over="ignore"):
+            rounded = inside.astype(self.dtype)
+        if not np.all(np.isfinite(rounded)):
+            return None
+        for shrink in (0.0, 2.0**-40):
+            distance = self.distance(rounded.astype(np.float64))
+            if distance <= radius:
+                break
+            excess = self.distance(inside) / radius if radius else math.inf
+            inside = self.centre + (inside - self.centre) * (1 - shrink) / max(excess, 1.0)
+            rounded = inside.astype(self.dtype)
+            overshot = abs(rounded - self.centre) > abs(inside - self.centre)
+            rounded = np.where(overshot, np.nextafter(rounded, self.centre.astype(self.dtype)), rounded)
+        result = rounded.astype(np.float64)
+        return result if self.distance(result) <= radius else None
+
+
+def _sum_rounded_up(first: Vector, second: Vector | float) -> Vector:
+    """The least float64 not below the exact sum, by Knuth's error-free addition."""
+    total = first + second
+    part = total - first
+    lost = (first - (total - part)) + (second - part)
+    return np.where(lost > 0, np.nextafter(total, np.inf), total)

@@ -1,0 +1,46 @@
+"""Decide one query: attack, bound, then hand what is left to a complete search."""
+
+from dataclasses import dataclass
+
+from clearance.arrays import Vector
+from clearance.attacks.descent import attack
+from clearance.bounds.state import Bounds, PossibleOverflow
+from clearance.deadline import Deadline, OutOfTime
+from clearance.options import SearchOptions
+from clearance.proof.trace import ROOT, Trace
+from clearance.query.formula import shortfall
+from clearance.query.query import Query, Witness
+from clearance.records import Evidence, Reason, Verdict
+from clearance.search.strategy import choose_search
+from clearance.search.task import Branch, Found, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    verdict: Verdict
+    witness: Witness | None = None
+    evidence: Evidence = Evidence.CHECKED
+    reason: Reason | None = None
+    near_miss: Vector | None = None
+
+
+def decide(query: Query, options: SearchOptions, deadline: Deadline, trace: Trace | None = None) -> Decision:
+    """Is there a witness? On `unsat`, the trace has received a whole proof."""
+    search = choose_search(options)
+    task = Task(query, options, deadline, trace or Trace())
+    try:
+        task.replay(query.region.centre)
+        root = task.propagated(Branch(ROOT, Bounds.unknown(query.graph, query.region, query.arithmetic)))
+        if options.attack and shortfall(query.formula, root.bounds.lower[query.atoms, None])[0] <= 0:
+            task.offer(attack(query, options, deadline))
+        if search(task, root.asserting(query.formula, ROOT)):
+            return Decision(Verdict.UNSAT, evidence=task.evidence)
+    except Found as found:
+        return Decision(Verdict.SAT, found.witness)
+    except OutOfTime:
+        return Decision(Verdict.TIMED_OUT, reason=Reason.TIMEOUT)
+    except PossibleOverflow:
+        task.give_up(Reason.OVERFLOW)
+    except MemoryError:
+        task.give_up(Reason.MEMORY)
+    return Decision(Verdict.UNKNOWN, reason=task.reason, near_miss=task.near_miss)
