@@ -1,1 +1,47 @@
-"""Clearance: a verifier for ONNX neural networks."""
+"""Clearance: a verifier for ONNX neural networks.
+
+Names are imported on first use, so `import clearance` is quick. To export one, add it to both lists below.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "errors": ["CertificateError", "ClearanceError", "InputError", "ModelError", "QueryError", "SolverError"],
+    "network.loading": ["load"],
+    "network.model": ["Network"],
+    "options": ["Arithmetic", "Encoding", "Norm"],
+    "records": ["Certification", "CertifyStatus", "Comparison", "Distortion", "DistortionStatus", "Verdict"],
+}
+_HOMES = {name: f"{__name__}.{module}" for module, names in _EXPORTS.items() for name in names}
+
+if TYPE_CHECKING:
+    from clearance.errors import CertificateError as CertificateError
+    from clearance.errors import ClearanceError as ClearanceError
+    from clearance.errors import InputError as InputError
+    from clearance.errors import ModelError as ModelError
+    from clearance.errors import QueryError as QueryError
+    from clearance.errors import SolverError as SolverError
+    from clearance.network.loading import load as load
+    from clearance.network.model import Network as Network
+    from clearance.options import Arithmetic as Arithmetic
+    from clearance.options import Encoding as Encoding
+    from clearance.options import Norm as Norm
+    from clearance.records import Certification as Certification
+    from clearance.records import CertifyStatus as CertifyStatus
+    from clearance.records import Comparison as Comparison
+    from clearance.records import Distortion as Distortion
+    from clearance.records import DistortionStatus as DistortionStatus
+    from clearance.records import Verdict as Verdict
+else:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

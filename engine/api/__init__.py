@@ -1,0 +1,1 @@
+"""The functions that `clearance` exports, one module for each question."""

@@ -1,0 +1,84 @@
+"""The commands, and the one place where errors become messages and exit statuses."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from clearance import __version__
+from clearance.cli.exits import Exit, GateNotMet
+from clearance.errors import ClearanceError, InputError
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+# Commands, in the order that `--help` lists them: app.command()(module.function)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    name: Annotated[bool, typer.Option("--name", help="Print the verifier's name.")] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Prove what an ONNX neural network can and cannot do. Start with `clearance demo`."""
+    if name or version:
+        print("Clearance" if name else __version__)
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    try:
+        with _logging_to_stderr():
+            status = app(arguments, prog_name="clearance", standalone_mode=False)
+            sys.stdout.flush()
+            return status or Exit.ANSWERED
+    except GateNotMet as failure:
+        return _complain(str(failure), Exit.GATE_NOT_MET)
+    except typer.TyperException as error:
+        return _complain(f"error: {error.format_message()}", Exit.BAD_INPUT)
+    except InputError as error:
+        return _complain(f"error: {error}", Exit.BAD_INPUT)
+    except ClearanceError as error:
+        return _complain(f"error: {error}", Exit.FAULT)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.ANSWERED
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return _complain(f"error: {cause}", Exit.BAD_INPUT)
+    except (KeyboardInterrupt, typer.Abort):
+        return _complain("Interrupted.", Exit.INTERRUPTED)
+
+
+def _complain(message: str, status: Exit) -> Exit:
+    print(*message.splitlines(), file=sys.stderr)
+    return status
+
+
+class _StderrHandler(logging.Handler):
+    """Looks up `sys.stderr` for every line, because a progress bar replaces it while it is drawn."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    log, handler = logging.getLogger("clearance"), _StderrHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
