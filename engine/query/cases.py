@@ -1,0 +1,97 @@
+"""Splits a condition into cases with one input box each, without multiplying its disjunctions out."""
+
+from collections.abc import Collection, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from clearance.query.property import (
+    TRUE,
+    Comparison,
+    Condition,
+    Junction,
+    Operation,
+    Term,
+    Variable,
+    all_of,
+    any_of,
+    conjuncts,
+)
+
+# Any one disjunction is split whole. Further ones are split only while there are fewer cases than this.
+_FEW_CASES = 16
+
+
+class Case(NamedTuple):
+    # Each compares one input with a constant.
+    bounds: list[Comparison]
+    rest: list[Condition]
+
+
+def split(condition: Condition, inputs: Collection[str]) -> list[Case]:
+    """Cases whose union is the condition. `inputs` names the input tensors."""
+    return list(_cases([], conjuncts(condition), inputs, _FEW_CASES))
+
+
+def is_bound(condition: Condition, inputs: Collection[str]) -> bool:
+    if not isinstance(condition, Comparison):
+        return False
+    left, right, _ = condition
+    if type(left) is Fraction:
+        return type(right) is Variable and right.tensor in inputs
+    return type(right) is Fraction and type(left) is Variable and left.tensor in inputs
+
+
+def on_inputs(condition: Condition, inputs: Collection[str]) -> Condition:
+    """What a condition asks of the inputs alone: every other comparison counts as true."""
+    if isinstance(condition, Comparison):
+        return (
+            condition
+            if _reads_only(condition.left, inputs) and _reads_only(condition.right, inputs)
+            else TRUE
+        )
+    return (all_of if condition.is_conjunction else any_of)(
+        on_inputs(part, inputs) for part in condition.parts
+    )
+
+
+def _reads_only(term: Term, inputs: Collection[str]) -> bool:
+    if isinstance(term, Operation):
+        return all(_reads_only(operand, inputs) for operand in term.operands)
+    return not isinstance(term, Variable) or term.tensor in inputs
+
+
+def _cases(
+    bounds: list[Comparison], parts: Sequence[Condition], inputs: Collection[str], budget: int
+) -> Iterator[Case]:
+    more, rest = _separated(parts, inputs)
+    bounds = bounds + more
+    counts = [_bound_count(part, inputs) for part in rest]
+    if budget <= 1 or not any(counts):
+        yield Case(bounds, rest)
+        return
+    chosen = rest.pop(counts.index(max(counts)))
+    assert isinstance(chosen, Junction)
+    boxes: dict[frozenset[Comparison], tuple[list[Comparison], list[Condition]]] = {}
+    for branch in chosen.parts:
+        box, others = _separated(conjuncts(branch), inputs)
+        boxes.setdefault(frozenset(box), (box, []))[1].append(all_of(others))
+    for box, branches in boxes.values():
+        remainder = conjuncts(any_of(branches))
+        # Spending one even on a single box ends the descent where the bounds lie deeper down.
+        yield from _cases(bounds + box, [*rest, *remainder], inputs, (budget - 1) // len(boxes))
+
+
+def _separated(parts: Sequence[Condition], inputs: Collection[str]) -> Case:
+    case = Case([], [])
+    for part in parts:
+        if isinstance(part, Comparison) and is_bound(part, inputs):
+            case.bounds.append(part)
+        else:
+            case.rest.append(part)
+    return case
+
+
+def _bound_count(condition: Condition, inputs: Collection[str]) -> int:
+    if isinstance(condition, Comparison):
+        return is_bound(condition, inputs)
+    return sum(_bound_count(part, inputs) for part in condition.parts)

@@ -1,0 +1,44 @@
+"""Evaluates a condition as written: exactly for `real` variables, and in IEEE arithmetic for the others."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from clearance.query.floats import nearest
+from clearance.query.property import REAL, Comparison, Condition, Operation, Term, Variable, type_of
+
+Values = Mapping[str, Sequence[float | Fraction]]
+
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+
+
+def holds(condition: Condition, values: Values) -> bool:
+    """`values` has the finite entries of each tensor, flat."""
+    if not isinstance(condition, Comparison):
+        return (all if condition.is_conjunction else any)(holds(part, values) for part in condition.parts)
+    left, right, strict = condition
+    if isinstance(left, Operation) or isinstance(right, Operation):
+        element_type = type_of(left, right) or REAL
+        number = Fraction if element_type == REAL else np.dtype(element_type).type
+        with np.errstate(all="ignore"):
+            first, second = _value(left, values, number), _value(right, values, number)
+    else:
+        first, second = (values[t.tensor][t.entry] if isinstance(t, Variable) else t for t in (left, right))
+        # Rounding keeps order, so float64 decides unless the two round to the same value.
+        low, high = (nearest(v) if isinstance(v, Fraction) else v for v in (first, second))
+        if low != high:
+            return low < high
+    return bool(first < second if strict else first <= second)
+
+
+def _value(term: Term, values: Values, number: Callable[[Any], Any]) -> Any:
+    if isinstance(term, Variable):
+        return number(values[term.tensor][term.entry])
+    if isinstance(term, Fraction):
+        return number(term)
+    operands = [_value(operand, values, number) for operand in term.operands]
+    return -operands[0] if len(operands) == 1 else reduce(_OPERATORS[term.operator], operands)

@@ -1,0 +1,206 @@
+"""Comparisons as exact linear rows over the entries of a graph, and and/or trees of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from clearance.errors import QueryError
+from clearance.query.floats import underflow, unit_roundoff
+from clearance.query.property import REAL, Comparison, Term, Variable, type_of
+
+ZERO, ONE = Fraction(0), Fraction(1)
+NO_HEAD = -1
+_MAX_BITS = 50_000
+
+
+class Place(NamedTuple):
+    """An entry of a node. With a `head`, it is that head's output where the node holds the logit."""
+
+    node: int
+    entry: int
+    head: int = NO_HEAD
+
+
+Terms = tuple[tuple[Place, Fraction], ...]
+
+
+class Slack(NamedTuple):
+    """Rounding in the comparison itself: at most the sum of `terms` on magnitudes, plus `absolute`."""
+
+    terms: Terms
+    absolute: Fraction
+    # Once the slack can be this large, the comparison may overflow.
+    ceiling: Fraction | None = None
+
+
+class Row(NamedTuple):
+    """The sum of `terms` and `constant` is at most zero, or below it. The first coefficient is 1 or -1."""
+
+    terms: Terms
+    constant: Fraction
+    strict: bool = False
+    slack: Slack | None = None
+
+    @property
+    def reads_only_inputs(self) -> bool:
+        terms = self.terms + (self.slack.terms if self.slack else ())
+        return all(place.node == 0 and place.head == NO_HEAD for place, _ in terms)
+
+    @property
+    def opposite_terms(self) -> Terms:
+        return tuple((place, -weight) for place, weight in self.terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A conjunction or disjunction of rows. Build one with `grouped`."""
+
+    is_conjunction: bool
+    parts: tuple["Rows", ...]
+
+
+Rows = Row | Group
+
+ALWAYS = Group(True, ())
+NEVER = Group(False, ())
+
+
+def make_row(
+    terms: Mapping[Place, Fraction], constant: Fraction, strict: bool, slack: Slack | None = None
+) -> Rows:
+    """A row in its normal form, or its truth value if it has no variables."""
+    kept = sorted((place, weight) for place, weight in terms.items() if weight)
+    if not kept and slack is None:
+        return ALWAYS if constant < 0 or (constant == 0 and not strict) else NEVER
+    if kept and (scale := abs(kept[0][1])) != 1:
+        kept, constant = [(place, weight / scale) for place, weight in kept], constant / scale
+        if slack:
+            errors = tuple((place, error / scale) for place, error in slack.terms)
+            slack = Slack(errors, slack.absolute / scale, slack.ceiling and slack.ceiling / scale)
+    return Row(tuple(kept), constant, strict, slack)
+
+
+def grouped(is_conjunction: bool, parts: Iterable[Rows]) -> Rows:
+    """Flattens the parts, keeps one of each set of parallel rows, and sees when two rows contradict."""
+    flat: dict[int, Rows] = {}
+    for part in parts:
+        if isinstance(part, Group) and part.is_conjunction == is_conjunction:
+            flat.update(zip(map(id, part.parts), part.parts, strict=True))
+        elif isinstance(part, Group) and not part.parts:
+            return part
+        else:
+            flat[id(part)] = part
+    kept: dict[object, Rows] = {}
+    for part in flat.values():
+        if isinstance(part, Group) or part.slack:
+            kept[part] = part
+            continue
+        known = kept.setdefault(part.terms, part)
+        if isinstance(known, Row) and (_tightness(part) > _tightness(known)) == is_conjunction:
+            kept[part.terms] = part
+        if is_conjunction and isinstance(other := kept.get(part.opposite_terms), Row):
+            gap = part.constant + other.constant
+            if gap > 0 or (gap == 0 and (part.strict or other.strict)):
+                return NEVER
+    return next(iter(kept.values())) if len(kept) == 1 else Group(is_conjunction, tuple(kept.values()))
+
+
+def _tightness(row: Row) -> tuple[Fraction, bool]:
+    return row.constant, row.strict
+
+
+def required_rows(rows: Rows) -> list[Row]:
+    """The rows that hold wherever the tree does, because they stand at its top."""
+    parts = rows.parts if isinstance(rows, Group) and rows.is_conjunction else (rows,)
+    return [part for part in parts if isinstance(part, Row)]
+
+
+def equalities(rows: Rows) -> list[Row]:
+    """One of each pair of required rows that together equate a linear form of the inputs with zero."""
+    exact = [row for row in required_rows(rows) if row.reads_only_inputs and row.terms and not row.strict]
+    sides = {(row.terms, row.constant) for row in exact}
+    return [row for row in exact if row.terms[0][1] > 0 and (row.opposite_terms, -row.constant) in sides]
+
+
+def transformed(rows: Rows, change: Callable[[Row], Rows]) -> Rows:
+    if isinstance(rows, Row):
+        return change(rows)
+    return grouped(rows.is_conjunction, (transformed(part, change) for part in rows.parts))
+
+
+def linearised(comparison: Comparison, locate: Callable[[Variable], Place], *, exact: bool) -> Rows:
+    """Unless `exact`, arithmetic between floating-point variables rounds, and the row has slack for it."""
+    element_type = type_of(comparison.left, comparison.right) or REAL
+    total = _Sum(locate, is_rounded=not exact and element_type != REAL)
+    total.add(comparison.left, ONE, ONE, ONE)
+    total.add(comparison.right, -ONE, ONE, ONE)
+    slack = total.slack(element_type) if total.operations else None
+    return make_row(total.terms, total.constant, comparison.strict, slack)
+
+
+class _Sum:
+    """Expands terms, and keeps what a bound on their rounding needs."""
+
+    def __init__(self, locate: Callable[[Variable], Place], is_rounded: bool) -> None:
+        self._locate, self._is_rounded = locate, is_rounded
+        self.terms: dict[Place, Fraction] = {}
+        self.constant = ZERO
+        self.operations = 0
+        # The same sum with no cancellation; None holds the constant.
+        self._magnitudes: dict[Place | None, Fraction] = defaultdict(Fraction)
+        # How far a partial result may be scaled, up or down, on its way into the sum.
+        self._spread = ONE
+
+    def add(self, term: Term, factor: Fraction, size: Fraction, spread: Fraction) -> None:
+        """Add `factor` times a term. `size` is at least the magnitude of that factor."""
+        if isinstance(term, Variable):
+            place = self._locate(term)
+            self.terms[place] = self.terms[place] + factor if place in self.terms else factor
+            if self._is_rounded:
+                self._magnitudes[place] += size
+        elif isinstance(term, Fraction):
+            self.constant += factor * term
+            if self._is_rounded:
+                self._magnitudes[None] += size * abs(term)
+        elif term.operator in "+-":
+            self.operations += self._is_rounded * (len(term.operands) - 1)
+            for position, operand in enumerate(term.operands):
+                is_negated = term.operator == "-" and (position > 0 or len(term.operands) == 1)
+                self.add(operand, -factor if is_negated else factor, size, spread)
+        else:
+            self.operations += self._is_rounded * (len(term.operands) - 1)
+            main = next((at for at, operand in enumerate(term.operands) if type_of(operand)), 0)
+            for operand in term.operands[:main] + term.operands[main + 1 :]:
+                value, magnitude = self._constant(operand)
+                if term.operator == "/":
+                    value, magnitude = 1 / value, 1 / magnitude
+                factor, size = factor * value, size * magnitude
+                spread *= max(magnitude, 1 / magnitude) if magnitude else 1
+                if max(spread.numerator, factor.numerator, factor.denominator).bit_length() > _MAX_BITS:
+                    raise QueryError("a product of constants has too many digits")
+            self._spread = max(self._spread, spread)
+            self.add(term.operands[main], factor, size, spread)
+
+    def _constant(self, term: Term) -> tuple[Fraction, Fraction]:
+        if isinstance(term, Fraction):
+            return term, abs(term)
+        inner = _Sum(self._locate, is_rounded=True)
+        inner.add(term, ONE, ONE, ONE)
+        self.operations += self._is_rounded * inner.operations
+        self._spread = max(self._spread, inner._spread)
+        return inner.constant, inner._magnitudes[None]
+
+    def slack(self, element_type: str) -> Slack:
+        share = self.operations * unit_roundoff(element_type)
+        if share >= 0.5:
+            raise QueryError(f"a comparison has too many operations to bound its rounding in {element_type}")
+        gamma = share / (1 - share)
+        terms = tuple((place, gamma * size) for place, size in self._magnitudes.items() if place is not None)
+        largest = max([ONE, *self._magnitudes.values()])
+        lost = 2 * self.operations * self._spread * largest * underflow(element_type)
+        ceiling = gamma * Fraction(float(np.finfo(element_type).max)) / (4 * self._spread)
+        return Slack(terms, gamma * self._magnitudes[None] + lost, ceiling)
