@@ -1,110 +1,73 @@
 """From an ONNX file to a `Network`."""
 
-import gzip
-import hashlib
-import os
-from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+import difflib
+from collections.abc import Collection, Iterable, Sequence
 
-import numpy as np
 import onnx
 
 from clearance.errors import ModelError
-from clearance.network.functions import Function
-from clearance.network.graph import Activation, Affine, Graph, Input, Tolerance
-from clearance.network.maps import Convolution, Dense, Sparse
-from clearance.network.model import Head, Network, Port
+from clearance.network.comparing import check_against_runtime
+from clearance.network.lowering import Lowering, true_inputs
+from clearance.network.model import Network
+from clearance.network.outputs import default_outputs, finish_graph
+from clearance.network.reading import ModelFile, Source, read_model
 from clearance.network.runtime import Runtime
 from clearance.options import Arithmetic
 
-Source = str | os.PathLike[str] | bytes | onnx.ModelProto
+__all__ = ["Source", "expose", "load"]
 
 
 def load(source: Source, *, output: str | None = None) -> Network:
-    name = "model"
-    if isinstance(source, onnx.ModelProto):
-        source = source.SerializeToString()
-    elif not isinstance(source, bytes):
-        name, source = Path(source).name, Path(source).read_bytes()
-    content = gzip.decompress(source) if source[:2] == b"\x1f\x8b" else source
-    network = _lower(name, content, [output] if output else [])
-    return network
+    """Import a model from a path, bytes or an `onnx.ModelProto`, and check it against ONNX Runtime.
+
+    `output` names the one tensor to treat as the output. It may be a hidden one.
+    """
+    return _import(read_model(source), None if output is None else [output])
 
 
 def expose(network: Network, names: Iterable[str]) -> Network:
+    """See `Network.exposing`."""
     wanted = list(dict.fromkeys([*(port.name for port in network.outputs), *names]))
-    return replace(_lower(network.name, network.runtime.content, wanted), digest=network.digest)
+    if len(wanted) == len(network.outputs):
+        return network
+    file = ModelFile(network.name, network.digest, onnx.load_model_from_string(network.runtime.content))
+    return _import(file, wanted, set(wanted) - {port.name for port in network.outputs if port.head})
 
 
-def _lower(name: str, content: bytes, wanted: list[str]) -> Network:
-    model = onnx.load_from_string(content)
-    graph = model.graph
-    declared = [o.name for o in graph.output]
-    graph.output.extend(onnx.ValueInfoProto(name=n) for n in wanted if n not in declared)
-    values: dict[str, Any] = {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer}
-    (entry,) = (i for i in graph.input if i.name not in values)
-    shape = tuple(d.dim_value or 1 for d in entry.type.tensor_type.shape.dim)
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(entry.type.tensor_type.elem_type)
-    info = np.finfo(dtype)
-    inputs = (Port(entry.name, shape, dtype, 0),)
-    nodes: list[Any] = [Input(inputs[0].size)]
-    values[entry.name] = inputs[0]
+def _import(file: ModelFile, names: Sequence[str] | None, plain: Collection[str] = ()) -> Network:
+    try:
+        names = names or default_outputs(file.model.graph)
+        _declare(file.model.graph, names)
+        lowering = Lowering(file.model, names)
+        if (finished := finish_graph(lowering, names, plain)) is None:
+            raise ModelError(_refusal(file.model.graph, lowering.problems))
+    except ModelError as error:
+        raise ModelError(f"{file.name}: {error}") from None
+    graph, outputs = finished
+    arithmetic = Arithmetic(lowering.coarsest_type.name)
+    runtime = Runtime.of(file.name, file.model)
+    network = Network(file.name, file.digest, graph, lowering.inputs, outputs, arithmetic, runtime)
+    check_against_runtime(network)
+    return network
 
-    def affine(terms: list[Any], bias: Any, shape: Any, inexact: bool = False) -> Any:
-        count = sum(linear.fan_in for _, linear in terms) + 4
-        rounding = Tolerance(
-            count * float(info.eps) / 2 * 1.01, 2 * count * float(info.tiny), float(info.max)
-        )
-        flat = np.broadcast_to(bias, shape).astype(float).ravel()
-        nodes.append(Affine(tuple(terms), flat, rounding, Tolerance(2.0**-52 * inexact)))
-        return Port("", tuple(shape), dtype, len(nodes) - 1)
 
-    def scaled(port: Port, scale: Any) -> Any:
-        weights = np.broadcast_to(scale, port.shape).astype(float).ravel()
-        return port.node, Sparse.selecting(np.arange(port.size), port.size, weights)
+def _declare(graph: onnx.GraphProto, names: Sequence[str]) -> None:
+    """Make hidden tensors outputs, as the runtime returns no others."""
+    known = [name for node in graph.node for name in node.output if name]
+    known += [entry.name for entry in (*graph.input, *graph.initializer)]
+    declared = [entry.name for entry in graph.output]
+    for name in names:
+        if name not in known:
+            others = difflib.get_close_matches(name, known) or declared
+            raise ModelError(f"no tensor is named {name!r}; did you mean {' or '.join(map(repr, others))}?")
+        if name not in declared:
+            graph.output.append(onnx.ValueInfoProto(name=name))
 
-    for node in graph.node:
-        op, at = node.op_type, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-        x, w, b = ([values[n] for n in node.input] + [None, None, 0.0][len(node.input) :])[:3]
-        if op == "Constant":
-            y: Any = onnx.numpy_helper.to_array(at["value"])
-        elif op in ("Identity", "Dropout"):
-            y = x
-        elif op == "Flatten":
-            y = replace(x, shape=(1, x.size))
-        elif op == "Reshape":
-            y = replace(x, shape=np.empty(x.size).reshape([n or 1 for n in w]).shape)
-        elif op in ("Softmax", "LogSoftmax") or (op == "Sigmoid" and node.output[0] in declared):
-            y = replace(x, head=Head(op))
-        elif op in ("Relu", "Sigmoid"):
-            nodes.append(Activation(x.node, Function[op.upper()], x.size, node.output[0]))
-            y = replace(x, node=len(nodes) - 1)
-        elif op in ("Gemm", "MatMul"):
-            w = w if at.get("transB") else w.T
-            y = affine([(x.node, Dense(np.ascontiguousarray(w)))], b, (1, len(w)))
-        elif op == "Conv":
-            pads, (down, across) = at.get("pads", [0] * 4), at.get("strides", [1, 1])
-            grid = np.arange(x.shape[2] * x.shape[3]).reshape(x.shape[2:])
-            grid = np.pad(grid, [pads[::2], pads[1::2]], constant_values=-1)
-            table = np.lib.stride_tricks.sliding_window_view(grid, w.shape[2:])[::down, ::across]
-            filters = w.reshape(len(w), w.shape[1], -1).T[None]
-            linear = Convolution(filters, table.reshape(-1, filters.shape[1]), x.size // x.shape[1])
-            y = affine([(x.node, linear)], np.reshape(b, (-1, 1, 1)), (1, len(w), *table.shape[:2]))
-        elif op in ("Add", "Sub") and isinstance(w, Port):
-            y = affine([scaled(x, 1), scaled(w, 1 if op == "Add" else -1)], 0, x.shape)
-        elif op == "Add" and isinstance(nodes[x.node], Affine) and not nodes[x.node].bias.any():
-            y = x
-            nodes[x.node] = replace(nodes[x.node], bias=np.broadcast_to(w, x.shape).astype(float).ravel())
-        elif op in ("Add", "Sub"):
-            y = affine([scaled(x, 1)], w if op == "Add" else -w, x.shape) if w.any() else x
-        elif op in ("Mul", "Div"):
-            y = affine([scaled(x, w if op == "Mul" else 1 / w.astype(float))], 0, x.shape, op == "Div")
-        else:
-            raise ModelError(f"{name}: unsupported operator {op}")
-        values[node.output[0]] = y
-    outputs = tuple(replace(values[n], name=n) for n in wanted or declared)
-    runtime = Runtime(name, model.SerializeToString())
-    digest = hashlib.sha256(content).hexdigest()
-    return Network(name, digest, Graph(tuple(nodes)), inputs, outputs, Arithmetic(dtype.name), runtime)
+
+def _refusal(graph: onnx.GraphProto, problems: list[str]) -> str:
+    message = f"unsupported node{'s' * (len(problems) > 1)} {'; '.join(problems)}. "
+    if any(
+        axis.dim_value < 1 for entry in true_inputs(graph) for axis in entry.type.tensor_type.shape.dim[1:]
+    ):
+        message += "Dynamic axes are taken as 1, so export with a fixed input size. "
+    return message + "Pick an earlier tensor with --output, or see `clearance supports --onnx-operators`"

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from numpy.typing import NDArray
 from clearance.errors import ModelError
 
 _FATAL_ONLY = 4
+# Later versions of the file format add only element types, and ONNX Runtime lags behind them.
+_NEWEST_FORMAT = 10
+# How ONNX Runtime says that a valid model is beyond it.
+_BEYOND_RUNTIME = ("NOT_IMPLEMENTED", "official released onnx opset")
 
 
 def first_line(error: Exception) -> str:
@@ -26,6 +31,11 @@ class Runtime:
         self._sessions: dict[bool, Any] = {}
         self._lock = threading.Lock()
 
+    @classmethod
+    def of(cls, name: str, model: onnx.ModelProto) -> "Runtime":
+        model.ir_version = min(model.ir_version, _NEWEST_FORMAT)
+        return cls(name, model.SerializeToString())
+
     def __reduce__(self) -> tuple[type["Runtime"], tuple[str, bytes]]:
         return Runtime, (self.name, self.content)
 
@@ -33,15 +43,38 @@ class Runtime:
     def is_reference(self) -> bool:
         return not hasattr(self._session(True), "get_providers")
 
-    def run(self, names: Sequence[str], feeds: dict[str, NDArray[Any]], optimised: bool) -> list[Any]:
-        session = self._session(optimised)
+    def run(
+        self, names: Sequence[str], feeds: dict[str, NDArray[Any]], optimised: bool
+    ) -> list[NDArray[Any]]:
         try:
             with np.errstate(all="ignore"):
-                return list(session.run(list(names), feeds))
+                results = self._session(optimised).run(list(names), feeds)
         except MemoryError:
             raise
         except Exception as error:  # The runtime's errors share no narrower base.
-            raise ModelError(f"{self.name}: the model does not run: {first_line(error)}") from error
+            raise ModelError(f"{self.name}: ONNX Runtime cannot run it: {first_line(error)}") from error
+        return [
+            self._unzipped(name, result) if isinstance(result, list) else np.asarray(result)
+            for name, result in zip(names, results, strict=True)
+        ]
+
+    def _unzipped(self, name: str, rows: list[dict[Any, float]]) -> NDArray[np.float32]:
+        """The array that went into a ZipMap. The runtime sorts its labels, so their order is read back."""
+        return np.array([[row[label] for label in self._labels[name]] for row in rows], np.float32)
+
+    @cached_property
+    def _labels(self) -> dict[str, list[int | str]]:
+        labels: dict[str, list[int | str]] = {}
+        for node in onnx.load_model_from_string(self.content).graph.node:
+            if node.op_type == "ZipMap":
+                labels[node.output[0]] = [
+                    label
+                    for field in node.attribute
+                    for label in (*field.ints, *map(bytes.decode, field.strings))
+                ]
+            elif node.op_type == "Identity" and node.input[0] in labels:
+                labels[node.output[0]] = labels[node.input[0]]
+        return labels
 
     def _session(self, optimised: bool) -> Any:
         with self._lock:
@@ -62,4 +95,8 @@ class Runtime:
                 self.content, options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:
-            raise ModelError(f"{self.name}: ONNX Runtime rejects the model: {first_line(error)}") from error
+            if not any(sign in str(error) for sign in _BEYOND_RUNTIME):
+                raise
+        from onnx.reference import ReferenceEvaluator
+
+        return ReferenceEvaluator(onnx.load_model_from_string(self.content))

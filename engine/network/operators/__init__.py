@@ -1,0 +1,15 @@
+"""How each ONNX operator becomes affine maps and activations. A new one is one function in one file."""
+
+from clearance.network.operators import (  # noqa: F401
+    convolution,
+    elementwise,
+    moving,
+    piecewise,
+    pooling,
+    products,
+    resizing,
+    smooth,
+)
+from clearance.network.operators.registry import OPERATORS, Call
+
+__all__ = ["OPERATORS", "Call"]

@@ -1,0 +1,78 @@
+"""Matrix products with one constant factor."""
+
+import numpy as np
+
+from clearance.arrays import Matrix
+from clearance.network.builder import Builder, Errors, Tensor, Value, locate
+from clearance.network.drafts import Term, cheapest
+from clearance.network.limits import MAX_WEIGHTS, UnsupportedError, check_size
+from clearance.network.maps import Dense
+from clearance.network.operators.elementwise import JOINING
+from clearance.network.operators.registry import Call, operator
+
+
+@operator("MatMul")
+def matmul(call: Call) -> Tensor:
+    left, right = call.value(0), call.value(1)
+    if len(left.shape) > 1 and len(right.shape) > 1:
+        return _product(call.builder, left, right)
+    # A vector gains an axis, which the result loses again.
+    rows = left if len(left.shape) > 1 else _indexed(left, np.s_[None, :])
+    columns = right if len(right.shape) > 1 else _indexed(right, np.s_[:, None])
+    product = _product(call.builder, rows, columns)
+    gained = (-2,) * (rows is not left) + (-1,) * (columns is not right)
+    return product.at(product.slots.squeeze(gained))
+
+
+@operator("Gemm")
+def gemm(call: Call) -> Tensor:
+    left, right = (
+        _transposed(call.value(i)) if call.attribute(flag) else call.value(i)
+        for i, flag in enumerate(["transA", "transB"])
+    )
+    if not isinstance(right, Tensor):
+        left = call.builder.lift(left)
+    pairs: list[tuple[Value, float]] = [(_product(call.builder, left, right), call.attribute("alpha", 1.0))]
+    if call.optional(2) is not None:
+        pairs.append((call.value(2), call.attribute("beta", 1.0)))
+    # A scaled bias is rounded before it is added.
+    return call.builder.weighted_sum(pairs, JOINING if pairs[-1][1] == 1 else Errors(roundings=1, joins=True))
+
+
+def _indexed(value: Value, index: tuple[slice | None, ...]) -> Value:
+    return value.at(value.slots[index]) if isinstance(value, Tensor) else value[index]
+
+
+def _transposed(value: Value) -> Value:
+    return value.at(value.slots.mT) if isinstance(value, Tensor) else value.mT
+
+
+def _product(builder: Builder, left: Value, right: Value) -> Tensor:
+    if left.shape[-1] != right.shape[-2]:
+        raise UnsupportedError(f"the shapes {left.shape} and {right.shape} cannot be multiplied")
+    if isinstance(left, Tensor) and not isinstance(right, Tensor):
+        return _times(builder, left, right.astype(float))
+    if isinstance(right, Tensor) and not isinstance(left, Tensor):
+        product = _times(builder, right.at(right.slots.mT), left.mT.astype(float))
+        return product.at(product.slots.mT)
+    raise UnsupportedError("both factors depend on the input")
+
+
+def _times(builder: Builder, x: Tensor, weights: Matrix) -> Tensor:
+    gain = builder.gains.get(int(locate(x.slots.ravel()[:1])[0][0]))
+    errors = Errors() if gain is None else Errors(roundings=2, gain=gain)
+    x = builder.distinct(x)
+    inner, outputs = weights.shape[-2:]
+    shape = (*np.broadcast_shapes(x.shape[:-2], weights.shape[:-2]), x.shape[-2], outputs)
+    if x.slots.size != inner or weights.size != inner * outputs:
+        check_size((*shape, inner), MAX_WEIGHTS)
+        windows = np.broadcast_to(x.slots[..., None, :], (*shape, inner))
+        return builder.window_sums(x.at(windows), weights.mT[..., None, :, :], errors)
+    nodes, entries = locate(x.slots.ravel())
+    terms: list[Term] = []
+    for node in map(int, np.unique(nodes[nodes >= 0])):
+        check_size((outputs, builder.nodes[node].size), MAX_WEIGHTS)
+        matrix = np.zeros((builder.nodes[node].size, outputs))
+        matrix[entries[nodes == node]] = weights.reshape(inner, outputs)[nodes == node]
+        terms.append((node, cheapest(Dense(np.ascontiguousarray(matrix.T)))))
+    return x.at(builder.affine(terms, outputs, x.dtype, errors).reshape(shape))

@@ -1,0 +1,93 @@
+"""Which tensors are a model's outputs, and where each ends up in the graph."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from clearance.arrays import Indices
+from clearance.errors import ModelError
+from clearance.network.builder import Builder, Tensor, locate
+from clearance.network.drafts import Draft, unit_roundoff
+from clearance.network.fusion import Opaque, finish, live_nodes
+from clearance.network.graph import Graph
+from clearance.network.lowering import Lowering
+from clearance.network.model import Head, Port
+
+
+def default_outputs(graph: onnx.GraphProto) -> list[str]:
+    """The declared outputs, less labels and masks. A model that gives only a label has its scores taken."""
+    scores = [entry.name for entry in graph.output if not _is_discrete(entry)]
+    scores = scores or [node.input[0] for node in graph.node if node.op_type == "ArgMax" and node.input][-1:]
+    if not scores:
+        raise ModelError("the model has no floating-point output; pick a tensor with --output")
+    return list(dict.fromkeys(scores))
+
+
+def _is_discrete(entry: onnx.ValueInfoProto) -> bool:
+    kind = entry.type.tensor_type.elem_type
+    return (
+        kind in onnx.helper.get_all_tensor_dtypes()
+        and onnx.helper.tensor_dtype_to_np_dtype(kind).kind in "biuO"
+    )
+
+
+def finish_graph(
+    lowering: Lowering, names: Sequence[str], plain: Collection[str] = ()
+) -> tuple[Graph, tuple[Port, ...]] | None:
+    """The graph and its outputs, or None if `lowering.problems` stand in the way.
+
+    A Sigmoid that gives one of the `plain` tensors stays in the graph.
+    """
+    builder, ports = lowering.builder, []
+    for name in names:
+        if (value := lowering.values.get(name)) is None:
+            if lowering.problems:
+                continue
+            raise ModelError(f"the tensor {name!r} is not computed; pick another with --output")
+        if value.dtype not in (np.float32, np.float64) or 0 in value.shape:
+            raise ModelError(
+                f"the tensor {name!r} holds no float32 or float64 values; pick another with --output"
+            )
+        ports.append(_port(builder, name, builder.lift(value), name in plain))
+    outputs = {port.node for port in ports}
+    for index in live_nodes(builder.nodes, outputs):
+        if isinstance(node := builder.nodes[index], Opaque):
+            lowering.problems.append(f"{node.label}: it is supported only as the last operation")
+    if lowering.problems:
+        return None
+    graph, positions = finish(builder.nodes, outputs, unit_roundoff(lowering.coarsest_type))
+    return graph, tuple(replace(port, node=positions[port.node]) for port in ports)
+
+
+def _port(builder: Builder, name: str, tensor: Tensor, is_plain: bool) -> Port:
+    head, slots = _behind_head(builder, tensor.slots.ravel())
+    if is_plain and head is Head.SIGMOID:
+        head, slots = None, tensor.slots.ravel()
+    nodes, entries = locate(slots)
+    if nodes[0] >= 0 and (np.diff(slots) == 1).all():
+        return Port(name, tensor.shape, tensor.dtype, int(nodes[0]), int(entries[0]), head)
+    return Port(name, tensor.shape, tensor.dtype, builder.whole_node(slots), 0, head)
+
+
+def _behind_head(builder: Builder, slots: Indices) -> tuple[Head | None, Indices]:
+    """The head that gave these slots, and their logits. Without one, the slots themselves."""
+    nodes, entries = locate(slots)
+    if (last := int(nodes[-1])) in builder.heads:
+        head, logits = builder.heads[last]
+        is_whole = np.array_equal(np.sort(entries), np.arange(len(logits)))
+        if (nodes == last).all() and (head is Head.SIGMOID or is_whole):
+            return head, logits[entries]
+        # A binary classifier's (1 - p, p) is the Softmax of (0, logit).
+        if head is Head.SIGMOID and len(slots) == 2 and _is_complement(builder, int(nodes[0]), last):
+            return Head.SOFTMAX, np.array([0, logits[0]])
+    return None, slots
+
+
+def _is_complement(builder: Builder, node: int, of: int) -> bool:
+    draft = builder.nodes[node]
+    if node < 0 or not isinstance(draft, Draft) or len(draft.terms) != 1 or draft.inexact:
+        return False
+    source, linear = draft.terms[0]
+    return source == of and linear.shape == (1, 1) and linear.weights.item() == -1 and draft.bias.item() == 1
