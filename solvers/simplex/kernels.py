@@ -1,0 +1,584 @@
+"""A bounded dual simplex with depth-first splitting of pairs. One file, because its kernels call each other.
+
+Every variable is boxed, so any basis can be made dual feasible, its objective is always a lower bound, and a
+split only sets one width to zero. The basis inverse is dense and explicit, and saved at each open split.
+Nothing here is rigorous: the duals that it reports are proposals.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clearance.arrays import Indices, Matrix, Vector
+from clearance.compiling import kernel
+from clearance.solvers.simplex.layout import UNLIMITED, Columns
+
+# How a linear program ended.
+OPTIMAL, CUT_OFF, UNFINISHED = 0, 1, 2
+# Why `explore` returned.
+EXHAUSTED, PAUSED, SOLUTION, STACK_FULL = 0, 1, 2, 3
+# Slots of `Walk.counts`.
+LEVEL, LEAVES, SPLITS, NODES, PIVOTS = 0, 1, 2, 3, 4
+# Slots of `Basis.tags`.
+NUMBER, DEPTH, PENDING = 0, 1, 2
+
+_FEASIBLE = 1e-10
+_PIVOT = 1e-10
+
+# Without reference counting, views cost nothing and threads do not contend. These kernels never allocate.
+_lean = kernel(fast=True, _nrt=False)
+
+
+class Basis(NamedTuple):
+    """Views into one level of the stack."""
+
+    inverse: Matrix  # Transposed: inverse[row, position].
+    value: Vector  # Of the variable at each position.
+    norm: Vector  # Steepest-edge weights.
+    dual: Vector
+    cost: Vector  # c - A'y. A pair's reduced costs are these less its key's.
+    side: Vector  # 1 at zero, -1 at its width, 0 if basic or in a pair.
+    width: Vector
+    bound: Vector  # The objective, the last step length, and what the pending split is expected to gain.
+    basic: Indices
+    position: Indices
+    key: Indices
+    tags: Indices
+
+
+class Scratch(NamedTuple):
+    direction: Vector
+    change: Vector
+    ratio: Vector
+    drop: Vector
+    shift: Vector
+    column: Vector
+    solved: Vector
+    score: Vector
+    chosen: Indices
+
+
+class Walk(NamedTuple):
+    """A search in progress, and what it has to report."""
+
+    reals: Matrix
+    integers: Indices
+    counts: Indices
+    cutoff: Vector
+    gains: Matrix  # Per variable: the sum and the weight of observed gains, relative to their estimates.
+    splits: Indices  # (node, pair). The children of the i-th are numbered `first + 2 i` and one more.
+    leaf_numbers: Indices
+    leaf_duals: Matrix
+    leaf_zeros: Indices  # Per pair: 1 if its first variable is held at zero, 2 if its second.
+    point: Vector
+
+
+def level_sizes(columns: Columns) -> tuple[int, int]:
+    rows, padded, count = len(columns.ends), columns.by_column.shape[1], len(columns.home)
+    return -(-((rows + 3) * padded + 3 * count + 3) // 8) * 8, rows + count + len(columns.vertices) + 3
+
+
+@_lean
+def _view(columns: Columns, reals: Vector, integers: Indices) -> Basis:
+    rows, padded, count = len(columns.ends), columns.by_column.shape[1], len(columns.home)
+    at = rows * padded
+    costs = at + 3 * padded
+    return Basis(
+        reals[:at].reshape(rows, padded),
+        reals[at : at + padded],
+        reals[at + padded : at + 2 * padded],
+        reals[at + 2 * padded : costs],
+        reals[costs : costs + count],
+        reals[costs + count : costs + 2 * count],
+        reals[costs + 2 * count : costs + 3 * count],
+        reals[costs + 3 * count :],
+        integers[:rows],
+        integers[rows : rows + count],
+        integers[rows + count : -3],
+        integers[-3:],
+    )
+
+
+@_lean
+def _copy_level(walk: Walk, source: int, target: int) -> None:
+    for index in range(walk.reals.shape[1]):
+        walk.reals[target, index] = walk.reals[source, index]
+    for index in range(walk.integers.shape[1]):
+        walk.integers[target, index] = walk.integers[source, index]
+
+
+@_lean
+def _combine(matrix: Matrix, weights: Vector, ends: Indices, used: Indices, result: Vector) -> None:
+    """The weighted sum of rows, four non-zero ones at a time. With no `ends`, rows count in full."""
+    count = 0
+    for row in range(matrix.shape[0]):
+        used[count] = row
+        count += abs(weights[row]) > 1e-14
+    for index in range(matrix.shape[1]):
+        result[index] = 0.0
+    for start in range(0, count, 4):
+        last = count - 1
+        a, b, c, d = used[start], used[min(start + 1, last)], used[min(start + 2, last)], used[min(start + 3, last)]
+        wa, wb, wc, wd = weights[a], weights[b] * (b != a), weights[c] * (c != b), weights[d] * (d != c)
+        end = max(max(ends[a], ends[b]), max(ends[c], ends[d])) if len(ends) else matrix.shape[1]
+        ra, rb, rc, rd = matrix[a], matrix[b], matrix[c], matrix[d]
+        for index in range(end):
+            result[index] += wa * ra[index] + wb * rb[index] + wc * rc[index] + wd * rd[index]
+
+
+@_lean
+def _add_column(columns: Columns, variable: int, scale: float, result: Vector) -> None:
+    if variable < columns.by_column.shape[0]:
+        for row in range(len(result)):
+            result[row] += scale * columns.by_column[variable, row]
+    elif len(result):
+        result[columns.home[variable]] += scale * columns.entry[variable]
+
+
+@_lean
+def _apply_shift(columns: Columns, basis: Basis, work: Scratch) -> None:
+    """Let the basic variables absorb what moving the others added to the rows."""
+    _combine(basis.inverse, work.shift, columns.ends[:0], work.chosen, work.solved)
+    for position in range(len(work.shift)):
+        basis.value[position] -= work.solved[position]
+        work.shift[position] = 0.0
+
+
+@_lean
+def _move_key(columns: Columns, basis: Basis, work: Scratch, vertex: int) -> None:
+    """Put all the weight of a pair that has no basic variable on another vertex."""
+    pair = columns.pair_of[vertex]
+    _add_column(columns, vertex, 1.0, work.shift)
+    _add_column(columns, basis.key[pair], -1.0, work.shift)
+    basis.key[pair] = vertex
+
+
+@_lean
+def _weight(columns: Columns, basis: Basis, vertex: int) -> float:
+    pair = columns.pair_of[vertex]
+    if basis.key[pair] != vertex:
+        return basis.value[basis.position[vertex]] if basis.position[vertex] >= 0 else 0.0
+    rest = 1.0
+    for corner in range(3):
+        position = basis.position[columns.vertices[pair, corner]]
+        rest -= basis.value[position] if position >= 0 else 0.0
+    return rest
+
+
+@_lean
+def _exchange_key(columns: Columns, basis: Basis, vertex: int) -> None:
+    """A basic vertex becomes its pair's key, and the key takes its position."""
+    pair, position = columns.pair_of[vertex], basis.position[vertex]
+    key = basis.key[pair]
+    third = columns.vertices[pair, 0] + columns.vertices[pair, 1] + columns.vertices[pair, 2] - key - vertex
+    other = basis.position[third]
+    basis.value[position] = _weight(columns, basis, key)
+    norm = 0.0
+    for row in range(len(basis.basic)):
+        entry = -basis.inverse[row, position] - (basis.inverse[row, other] if other >= 0 else 0.0)
+        basis.inverse[row, position] = entry
+        norm += entry * entry
+    basis.norm[position], basis.basic[position] = norm, key
+    basis.position[key], basis.position[vertex], basis.key[pair] = position, -1, vertex
+
+
+@_lean
+def _hold_at_zero(columns: Columns, basis: Basis, work: Scratch, vertex: int) -> None:
+    """One side of a split. The basis stays dual feasible."""
+    pair = columns.pair_of[vertex]
+    basis.width[vertex] = 0.0
+    if basis.key[pair] != vertex:
+        return
+    cheapest = columns.vertices[pair, 2]
+    for corner in range(3):
+        other = columns.vertices[pair, corner]
+        if basis.width[other] > 0 and basis.position[other] >= 0:
+            _exchange_key(columns, basis, other)
+            return
+        if basis.width[other] > 0 and basis.cost[other] < basis.cost[cheapest]:
+            cheapest = other
+    basis.bound[0] += basis.cost[cheapest] - basis.cost[vertex]
+    _move_key(columns, basis, work, cheapest)
+    _apply_shift(columns, basis, work)
+
+
+@_lean
+def _choose_leaving(columns: Columns, basis: Basis) -> int:
+    """The position that is most out of bounds by steepest edge, or -1."""
+    best, choice, through_key = 0.0, -1, False
+    for position in range(len(basis.basic)):
+        variable, value = basis.basic[position], basis.value[position]
+        excess, of_key = max(-value, value - basis.width[variable]), False
+        if basis.width[variable] == UNLIMITED:
+            deficit = -_weight(columns, basis, basis.key[columns.pair_of[variable]])
+            if deficit > excess:
+                excess, of_key = deficit, True
+        if excess > _FEASIBLE and excess * excess > best * basis.norm[position]:
+            best, choice, through_key = excess * excess / basis.norm[position], position, of_key
+    if through_key:
+        _exchange_key(columns, basis, basis.basic[choice])
+    return choice
+
+
+@_lean
+def _aim(columns: Columns, basis: Basis, work: Scratch, position: int) -> float:
+    """Find how costs change along the dual ray that drives a position out. Returns the objective's slope."""
+    value = basis.value[position]
+    sign = 1.0 if value < 0 else -1.0
+    for row in range(len(basis.basic)):
+        work.direction[row] = sign * basis.inverse[row, position]
+    if columns.by_row_single.size:
+        _combine(columns.by_row_single, work.direction, columns.ends, work.chosen, work.change)
+    else:
+        _combine(columns.by_row, work.direction, columns.ends, work.chosen, work.change)
+    for variable in range(columns.by_column.shape[0], len(work.change)):
+        work.change[variable] = work.direction[columns.home[variable]] * columns.entry[variable]
+    return -value if value < 0 else value - basis.width[basis.basic[position]]
+
+
+@_lean
+def _list_breakpoints(columns: Columns, basis: Basis, work: Scratch) -> None:
+    """For each variable, the step at which it would change sides, and how much slope that takes away."""
+    cost, change, ratio, drop = basis.cost, work.change, work.ratio, work.drop
+    for variable in range(len(cost)):
+        rate = -basis.side[variable] * change[variable]
+        blocks = rate > _PIVOT
+        ratio[variable] = max(basis.side[variable] * cost[variable], 0.0) / rate if blocks else UNLIMITED
+        drop[variable] = rate * basis.width[variable] if blocks else 0.0
+    for pair in range(len(basis.key)):
+        key, first, second = basis.key[pair], columns.vertices[pair, 0], columns.vertices[pair, 1]
+        slack = columns.vertices[pair, 2]
+        first, second = (slack if first == key else first), (slack if second == key else second)
+        # The key of a pair with a basic variable cannot move, so the step must end there.
+        pinned = basis.position[first] >= 0 or basis.position[second] >= 0
+        for vertex in (first, second):
+            rate = change[key] - change[vertex]
+            if rate > _PIVOT and basis.width[vertex] > 0 and basis.position[vertex] < 0:
+                ratio[vertex] = max(cost[vertex] - cost[key], 0.0) / rate
+                drop[vertex] = UNLIMITED if pinned else rate
+        if drop[first] > 0 and drop[second] > 0:
+            if ratio[second] < ratio[first]:
+                first, second = second, first
+            rate = change[first] - change[second]
+            overtakes = rate > _PIVOT
+            ratio[second] = max((cost[second] - cost[first]) / rate, ratio[first]) if overtakes else UNLIMITED
+            drop[second] = rate if overtakes else 0.0
+
+
+@_lean
+def _ratio_test(work: Scratch, slope: float, guess: float) -> tuple[int, float, float]:
+    """Pass breakpoints while the objective still rises: the entering variable, the step, and the gain.
+
+    Bracketing the step by whole-array sums beats sorting. Ties up to the entering variable are left at -1
+    in `work.ratio`, as is every other breakpoint passed. With no entering variable the ray is endless.
+    """
+    ratio, drop = work.ratio, work.drop
+    low, high, trial = -1.0, UNLIMITED, guess
+    low_drop = low_moment = 0.0
+    low_count, high_count = 0, len(ratio)
+    for _ in range(60):
+        dropped = moment = 0.0
+        count = 0
+        for variable in range(len(ratio)):
+            passed = ratio[variable] <= trial
+            dropped += drop[variable] if passed else 0.0
+            moment += drop[variable] * ratio[variable] if passed else 0.0
+            count += passed
+        if dropped < slope - _FEASIBLE / 2:
+            low, low_drop, low_moment, low_count = trial, dropped, moment, count
+        else:
+            high, high_count = trial, count
+        if high < UNLIMITED and (high_count - low_count <= 12 or high - max(low, 0.0) < 1e-13 * (1 + high)):
+            break
+        if low > 1e15:
+            return -1, 0.0, 0.0
+        if high == UNLIMITED:
+            trial *= 4 if trial < 64 * guess else 1000
+        else:
+            trial = (high / 4 if high > guess / 64 else high / 1000) if low < 0 else np.sqrt(low * high)
+    count = 0
+    for variable in range(len(ratio)):
+        if low < ratio[variable] <= high:
+            place = count
+            while place and ratio[work.chosen[place - 1]] > ratio[variable]:
+                work.chosen[place] = work.chosen[place - 1]
+                place -= 1
+            work.chosen[place] = variable
+            count += 1
+    for variable in range(len(ratio)):
+        ratio[variable] = -1.0 if ratio[variable] <= low else ratio[variable]
+    for place in range(count):
+        variable = work.chosen[place]
+        step = ratio[variable]
+        if low_drop + drop[variable] >= slope - _FEASIBLE / 2 or place == count - 1:
+            return variable, step, (slope - low_drop) * step + low_moment
+        low_drop += drop[variable]
+        low_moment += drop[variable] * step
+        ratio[variable] = -1.0
+    return -1, 0.0, 0.0
+
+
+@_lean
+def _endless_step(work: Scratch, slope: float, needed: float) -> tuple[float, float]:
+    """A step along an endless ray that gains well over what is needed, and that gain."""
+    furthest = moment = 0.0
+    for variable in range(len(work.ratio)):
+        if work.drop[variable] > 0 and work.ratio[variable] < 1e15:
+            slope -= work.drop[variable]
+            moment += work.drop[variable] * work.ratio[variable]
+            furthest = max(furthest, work.ratio[variable])
+    step = max(furthest, (min(needed, 1e6) * 2 + 1e-3 - moment) / slope)
+    return step, slope * step + moment
+
+
+@_lean
+def _exchange(columns: Columns, basis: Basis, work: Scratch, position: int, entering: int, step: float) -> None:
+    """Flip the variables that the step passed, and swap one into the basis."""
+    leaving, to_zero = basis.basic[position], basis.value[position] < 0
+    for variable in range(len(basis.cost)):
+        basis.cost[variable] += step * work.change[variable]
+    for variable in range(len(basis.cost)):
+        if work.ratio[variable] < 0:
+            pair = columns.pair_of[variable]
+            if pair < 0:
+                _add_column(columns, variable, basis.side[variable] * basis.width[variable], work.shift)
+                basis.side[variable] = -basis.side[variable]
+            elif work.change[variable] < work.change[basis.key[pair]]:
+                _move_key(columns, basis, work, variable)
+    _apply_shift(columns, basis, work)
+
+    _add_column(columns, entering, 1.0, work.shift)
+    if columns.pair_of[entering] >= 0:
+        _add_column(columns, basis.key[columns.pair_of[entering]], -1.0, work.shift)
+    column, norm = work.column, basis.norm
+    _combine(basis.inverse, work.shift, columns.ends[:0], work.chosen, column)
+    pivot = column[position]
+    move = (basis.value[position] - (0.0 if to_zero else basis.width[leaving])) / pivot
+    for index in range(len(column)):
+        basis.value[index] -= move * column[index]
+        column[index] /= pivot
+        work.shift[index] = norm[index] = 0.0
+    basis.value[position] = move + (basis.width[entering] if basis.side[entering] < 0 else 0.0)
+    column[position] = 1 - 1 / pivot
+    for row in range(len(basis.basic)):
+        line = basis.inverse[row]
+        factor = line[position]
+        for index in range(len(column)):
+            entry = line[index] - factor * column[index]
+            line[index] = entry
+            norm[index] += entry * entry
+    basis.side[leaving] = 0.0 if columns.pair_of[leaving] >= 0 else (1.0 if to_zero else -1.0)
+    basis.side[entering] = 0.0
+    basis.position[leaving], basis.position[entering], basis.basic[position] = -1, position, entering
+
+
+@_lean
+def _optimise(columns: Columns, basis: Basis, work: Scratch, cutoff: float, limit: int) -> tuple[int, int]:
+    """Pivot to the optimum, or until the bound passes the cutoff, which leaves only the duals usable."""
+    for pivots in range(limit):
+        if basis.bound[0] > cutoff:
+            return CUT_OFF, pivots
+        position = _choose_leaving(columns, basis)
+        if position < 0:
+            return OPTIMAL, pivots
+        slope = _aim(columns, basis, work, position)
+        _list_breakpoints(columns, basis, work)
+        entering, step, gain = _ratio_test(work, slope, basis.bound[1])
+        if entering < 0:
+            step, gain = _endless_step(work, slope, cutoff - basis.bound[0])
+        basis.bound[0] += gain
+        for row in range(len(basis.basic)):
+            basis.dual[row] -= step * work.direction[row]
+        if entering < 0 or basis.bound[0] > cutoff:
+            basis.bound[0] = UNLIMITED if entering < 0 else basis.bound[0]
+            return CUT_OFF, pivots + 1
+        basis.bound[1] = np.sqrt(basis.bound[1] * max(step, 1e-7))
+        _exchange(columns, basis, work, position, entering, step)
+    return UNFINISHED, limit
+
+
+@_lean
+def _write_point(columns: Columns, basis: Basis, point: Vector) -> None:
+    for variable in range(len(point)):
+        if columns.pair_of[variable] >= 0:
+            point[variable] = _weight(columns, basis, variable)
+        elif basis.position[variable] >= 0:
+            point[variable] = basis.value[basis.position[variable]]
+        else:
+            point[variable] = basis.width[variable] if basis.side[variable] < 0 else 0.0
+
+
+@_lean
+def _estimate(columns: Columns, basis: Basis, vertex: int, tune: Vector) -> float:
+    """What holding a vertex at zero should gain: the price of its pair's relaxation, times its weight."""
+    pair = columns.pair_of[vertex]
+    price = max(-basis.cost[basis.key[pair]], 0.0) + 1e-7
+    own = max(_weight(columns, basis, vertex), 0.0)
+    other = max(_weight(columns, basis, columns.vertices[pair, 0] + columns.vertices[pair, 1] - vertex), 0.0)
+    return price ** tune[0] * own ** tune[1] * other ** tune[2]
+
+
+@_lean
+def _learn(gains: Matrix, vertex: int, gain: float, estimate: float, tune: Vector) -> None:
+    gains[vertex, 0] = gains[vertex, 0] * tune[3] + gain
+    gains[vertex, 1] = gains[vertex, 1] * tune[3] + estimate
+    gains[-1, 0] += gain
+    gains[-1, 1] += estimate
+
+
+@_lean
+def _choose_pair(columns: Columns, basis: Basis, work: Scratch, walk: Walk, tune: Vector) -> int:
+    """The variable to hold at zero first, from the pair whose split promises most. -1 if all are exclusive."""
+    gap, level = walk.cutoff[0] - basis.bound[0], walk.counts[LEVEL]
+    typical = (walk.gains[-1, 0] + 1e-12) / (walk.gains[-1, 1] + 1e-12)
+    best, choice = 0.0, -1
+    for pair in range(len(basis.key)):
+        first, second = columns.vertices[pair, 0], columns.vertices[pair, 1]
+        work.score[pair] = 0.0
+        if basis.width[first] == 0 or basis.width[second] == 0:
+            continue
+        if min(_weight(columns, basis, first), _weight(columns, basis, second)) <= 10 * _FEASIBLE:
+            continue
+        expected = (0.0, 0.0)
+        for vertex in (first, second):
+            estimate = _estimate(columns, basis, vertex, tune)
+            prior = tune[4] * estimate + 1e-30
+            rate = (walk.gains[vertex, 0] + prior * typical) / (walk.gains[vertex, 1] + prior)
+            expected = expected[1], min(rate * estimate, gap * tune[9]) + 1e-30
+        work.score[pair] = expected[0] * expected[1]
+        if work.score[pair] > best:
+            best, choice = work.score[pair], (first if expected[0] <= expected[1] else second)
+    if choice < 0:
+        return choice
+    # Far from the cutoff the subtree is large, and trying both children of the best candidates pays.
+    trials = int(min(tune[5], tune[6] * (min(gap, 1e6) / np.sqrt(best) - tune[7])))
+    if trials < 2:
+        return choice
+    best = 0.0
+    for _ in range(trials):
+        pair = 0
+        for other in range(len(basis.key)):
+            pair = other if work.score[other] > work.score[pair] else pair
+        if work.score[pair] == 0:
+            break
+        work.score[pair] = 0.0
+        measured = (0.0, 0.0)
+        for corner in range(2):
+            vertex = columns.vertices[pair, corner]
+            _copy_level(walk, level, level + 1)
+            child = _view(columns, walk.reals[level + 1], walk.integers[level + 1])
+            _hold_at_zero(columns, child, work, vertex)
+            walk.counts[PIVOTS] += _optimise(columns, child, work, walk.cutoff[0], int(tune[8]))[1]
+            gain = min(child.bound[0] - basis.bound[0], gap * tune[9])
+            _learn(walk.gains, vertex, gain, _estimate(columns, basis, vertex, tune), tune)
+            measured = measured[1], gain + 1e-6 * min(gap, 1.0)
+        if measured[0] * measured[1] > best:
+            best = measured[0] * measured[1]
+            choice = columns.vertices[pair, 0 if measured[0] <= measured[1] else 1]
+    return choice
+
+
+@_lean
+def _report_leaf(columns: Columns, basis: Basis, walk: Walk) -> None:
+    leaf = walk.counts[LEAVES]
+    walk.leaf_numbers[leaf] = basis.tags[NUMBER]
+    for row in range(len(basis.basic)):
+        walk.leaf_duals[leaf, row] = basis.dual[row]
+    for pair in range(len(basis.key)):
+        first, second = columns.vertices[pair, 0], columns.vertices[pair, 1]
+        walk.leaf_zeros[leaf, pair] = (basis.width[first] == 0) + 2 * (basis.width[second] == 0)
+    walk.counts[LEAVES] += 1
+    walk.counts[LEVEL] -= 1
+
+
+@_lean
+def start(columns: Columns, walk: Walk, work: Scratch, costs: Vector, widths: Vector, right_side: Vector) -> None:
+    """Fill level 0 with the basis of the rows' own slacks, every other variable at its cheaper end."""
+    for index in range(walk.reals.shape[1]):
+        walk.reals[0, index] = 0.0
+    basis = _view(columns, walk.reals[0], walk.integers[0])
+    rows = len(basis.basic)
+    for variable in range(len(costs)):
+        basis.cost[variable], basis.width[variable] = costs[variable], widths[variable]
+        basis.position[variable] = -1
+        if columns.pair_of[variable] < 0:
+            basis.side[variable] = -1.0 if costs[variable] < 0 else 1.0
+            if costs[variable] < 0:
+                basis.bound[0] += costs[variable] * widths[variable]
+                _add_column(columns, variable, widths[variable], basis.value)
+    for pair in range(len(basis.key)):
+        key = columns.vertices[pair, 2]
+        for corner in range(2):
+            vertex = columns.vertices[pair, corner]
+            key = vertex if widths[vertex] > 0 and costs[vertex] < costs[key] else key
+        basis.key[pair] = key
+        basis.bound[0] += costs[key]
+        _add_column(columns, key, 1.0, basis.value)
+    for row in range(rows):
+        slack = len(costs) - rows + row
+        basis.basic[row], basis.position[slack], basis.side[slack] = slack, row, 0.0
+        basis.inverse[row, row], basis.norm[row] = -1.0, 1.0
+        basis.value[row] -= right_side[row]
+    basis.bound[1] = 0.01
+    basis.tags[DEPTH], basis.tags[PENDING] = 0, -1
+
+
+@_lean
+def explore(
+    columns: Columns, walk: Walk, work: Scratch, first: int, pivots: int, depth: int, minimising: bool, tune: Vector
+) -> int:
+    """Search depth first, for about this many pivots. Each level of the stack is a node that is still open.
+
+    A node is a leaf once its bound passes the cutoff, no pair needs splitting, or it is this deep. In the last
+    two cases the search lowers the cutoff to the bound if it is `minimising`, and otherwise returns the point.
+    """
+    counts, limit = walk.counts, 200 + 20 * len(columns.ends)
+    pivots += counts[PIVOTS]
+    while counts[LEVEL] >= 0:
+        level = counts[LEVEL]
+        if level + 1 == len(walk.reals):
+            return STACK_FULL
+        if counts[PIVOTS] >= pivots or max(counts[LEAVES], counts[SPLITS]) == len(walk.splits):
+            return PAUSED
+        basis = _view(columns, walk.reals[level], walk.integers[level])
+        vertex, before, estimate = basis.tags[PENDING], basis.bound[0], 0.0
+        if vertex >= 0:
+            estimate = _estimate(columns, basis, vertex, tune)
+            _hold_at_zero(columns, basis, work, vertex)
+            basis.tags[PENDING] = -1
+        allowed = min(limit, max(pivots - counts[PIVOTS], 32))
+        outcome, spent = _optimise(columns, basis, work, walk.cutoff[0], allowed)
+        counts[PIVOTS] += spent + 1
+        basis.bound[2] += spent
+        if outcome == UNFINISHED and basis.bound[2] < limit:
+            return PAUSED
+        counts[NODES] += 1
+        basis.bound[2] = 0
+        if vertex >= 0:
+            gain = min(basis.bound[0] - before, (walk.cutoff[0] - before) * tune[9])
+            _learn(walk.gains, vertex, max(gain, 0.0), estimate, tune)
+        if outcome == CUT_OFF:
+            _report_leaf(columns, basis, walk)
+            continue
+        vertex = _choose_pair(columns, basis, work, walk, tune) if basis.tags[DEPTH] < depth else -1
+        if vertex < 0:
+            _write_point(columns, basis, walk.point)
+            _report_leaf(columns, basis, walk)
+            walk.cutoff[1] = basis.bound[0]
+            if not minimising:
+                return SOLUTION
+            walk.cutoff[0] = min(walk.cutoff[0], basis.bound[0])
+            continue
+        if basis.bound[0] > walk.cutoff[1] or counts[SPLITS] == 0:
+            _write_point(columns, basis, walk.point)
+        pair, child = columns.pair_of[vertex], first + 2 * counts[SPLITS]
+        walk.splits[counts[SPLITS], 0], walk.splits[counts[SPLITS], 1] = basis.tags[NUMBER], pair
+        counts[SPLITS] += 1
+        is_second = vertex == columns.vertices[pair, 1]
+        basis.tags[NUMBER], basis.tags[PENDING] = child + is_second, vertex
+        basis.tags[DEPTH] += 1
+        _copy_level(walk, level, level + 1)
+        basis.tags[NUMBER] = child + 1 - is_second
+        basis.tags[PENDING] = columns.vertices[pair, 1 - is_second]
+        counts[LEVEL] += 1
+    return EXHAUSTED

@@ -1,0 +1,150 @@
+"""A depth-first search over a program's pairs, advanced in short bursts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from clearance.arrays import Indices, Matrix, Vector
+from clearance.solvers.simplex import kernels
+from clearance.solvers.simplex.kernels import LEAVES, LEVEL, NODES, NUMBER, PIVOTS, SPLITS, Scratch, Walk
+from clearance.solvers.simplex.layout import UNLIMITED, Layout
+
+# Leaves and splits that one burst can report, and so the branch numbers that it may use.
+BATCH = 256
+NUMBERS_PER_BURST = 2 * BATCH
+# About 10 ms of pivots, counted in matrix entries.
+_ENTRIES_PER_BURST = 2e8
+# A bound must clear the cutoff by this share of the objective's range, to survive a rigorous check.
+_SAFETY = 1e-10
+TUNE = np.array([1.0, 1.0, 1.0, 0.98, 1.0, 0, 0, 0, 100, 1.5])
+
+
+@dataclass(frozen=True, eq=False)
+class Burst:
+    """Splits (node, pair), whose children are numbered in order, and leaves, with one column each."""
+
+    splits: Indices
+    leaves: Indices
+    duals: Matrix
+    # Per pair and leaf: bit 0 if the first variable is held at zero, bit 1 if the second is.
+    zeros: Indices
+    # Whether the last leaf is no proof but a point that meets every constraint.
+    solved: bool
+
+
+class Tree:
+    """Looks for a point whose objective is at most the cutoff or, if `minimising`, for the least objective."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        columns = layout.columns
+        rows, padded, count = len(columns.ends), columns.by_column.shape[1], len(layout.widths)
+        real_size, integer_size = kernels.level_sizes(columns)
+        self._work = Scratch(
+            np.zeros(padded + 1),
+            *np.zeros((3, count)),
+            *np.zeros((3, padded)),
+            np.zeros(len(columns.vertices)),
+            np.zeros(count + 1, np.int64),
+        )
+        self._walk = Walk(
+            _aligned(4, real_size),
+            np.zeros((4, integer_size), np.int64),
+            np.array([-1, 0, 0, 0, 0]),
+            np.zeros(2),
+            np.zeros((count + 1, 2)),
+            np.empty((BATCH, 2), np.int64),
+            np.empty(BATCH, np.int64),
+            np.empty((BATCH, rows)),
+            np.empty((BATCH, len(columns.vertices)), np.int8),
+            np.zeros(count),
+        )
+        self._burst_pivots = int(_ENTRIES_PER_BURST / (rows * (count + 3 * rows) + 20_000)) + 1
+        self._scale, self._constant, self._depth, self._minimising = 1.0, 0.0, 0, False
+
+    def start(
+        self,
+        number: int = 0,
+        *,
+        objective: Vector | None = None,
+        cutoff: float = np.inf,
+        zeros: Indices | None = None,
+        depth: int | None = None,
+        minimising: bool = False,
+    ) -> "Tree":
+        """Begin at a root with this number. `zeros` are further variables to hold at zero."""
+        layout = self.layout
+        costs, self._constant = layout.costs(layout.program.objective if objective is None else objective)
+        self._scale = float(abs(costs).sum()) or 1.0
+        self._depth = (len(layout.program.pairs) if depth is None else depth) * layout.program.exclusive
+        self._minimising = minimising
+        widths = layout.widths.copy()
+        if zeros is not None:
+            widths[layout.slots[zeros]] = 0
+        kernels.start(layout.columns, self._walk, self._work, costs / self._scale, widths, layout.right_side)
+        self._walk.integers[0, NUMBER - 3], self._walk.counts[LEVEL] = number, 0
+        # Scaled objectives lie within [-1, 1], so a bound above 2 shows that there is no point at all.
+        self._walk.cutoff[:] = min((cutoff - self._constant) / self._scale + _SAFETY, 2.0), UNLIMITED
+        return self
+
+    @property
+    def open_nodes(self) -> int:
+        return int(self._walk.counts[LEVEL]) + 1
+
+    @property
+    def nodes(self) -> int:
+        return int(self._walk.counts[NODES])
+
+    @property
+    def pivots(self) -> int:
+        return int(self._walk.counts[PIVOTS])
+
+    @property
+    def least(self) -> float:
+        """When minimising and finished, the least bound of any leaf, or the cutoff if that is lower."""
+        return (float(self._walk.cutoff[0]) - 2 * _SAFETY) * self._scale + self._constant
+
+    @property
+    def point(self) -> Vector:
+        """The last solution, or else the optimum of a recent node."""
+        return self.layout.values(self._walk.point)
+
+    def advance(self, first_number: int = 0) -> Burst:
+        """Search for a few milliseconds, numbering new nodes from `first_number`."""
+        self._walk.counts[[LEAVES, SPLITS]] = 0
+        settings = first_number, self._burst_pivots, self._depth, self._minimising, TUNE
+        while (end := kernels.explore(self.layout.columns, self._walk, self._work, *settings)) == kernels.STACK_FULL:
+            self._deepen()
+        walk = self._walk
+        leaves = walk.counts[LEAVES]
+        return Burst(
+            walk.splits[: walk.counts[SPLITS]].copy(),
+            walk.leaf_numbers[:leaves].copy(),
+            (walk.leaf_duals[:leaves] * (self.layout.row_scale * self._scale)).T,
+            walk.leaf_zeros[:leaves].T.copy(),
+            end == kernels.SOLUTION,
+        )
+
+    def give_away(self) -> "Tree":
+        """Hand the shallowest open node to a new tree, for another thread. Needs two open nodes."""
+        other, walk = Tree(self.layout), self._walk
+        other._scale, other._constant, other._depth = self._scale, self._constant, self._depth
+        other._walk.reals[0], other._walk.integers[0] = walk.reals[0], walk.integers[0]
+        other._walk.cutoff[:], other._walk.gains[:], other._walk.counts[LEVEL] = walk.cutoff, walk.gains, 0
+        for level in range(self.open_nodes - 1):
+            walk.reals[level], walk.integers[level] = walk.reals[level + 1], walk.integers[level + 1]
+        walk.counts[LEVEL] -= 1
+        return other
+
+    def _deepen(self) -> None:
+        old, levels = self._walk, len(self._walk.reals)
+        reals = _aligned(2 * levels, old.reals.shape[1])
+        reals[:levels] = old.reals
+        self._walk = old._replace(reals=reals, integers=np.concatenate([old.integers, old.integers]))
+
+
+def _aligned(rows: int, width: int) -> Matrix:
+    """Uninitialised rows that start on cache lines, where vector stores are twice as fast."""
+    memory = np.empty(rows * width + 8)
+    skip = -memory.ctypes.data % 64 // 8
+    return memory[skip : skip + rows * width].reshape(rows, width)
