@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "api.verification": ["Verification", "verify"],
     "errors": ["CertificateError", "ClearanceError", "InputError", "ModelError", "QueryError", "SolverError"],
     "network.loading": ["load"],
     "network.model": ["Network"],
     "options": ["Arithmetic", "Encoding", "Norm"],
+    "query.property": ["Property"],
+    "query.variables": ["all_of", "any_of", "variables"],
     "records": ["Certification", "CertifyStatus", "Comparison", "Distortion", "DistortionStatus", "Verdict"],
 }
 _HOMES = {name: f"{__name__}.{module}" for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
+    from clearance.api.verification import Verification as Verification
+    from clearance.api.verification import verify as verify
     from clearance.errors import CertificateError as CertificateError
     from clearance.errors import ClearanceError as ClearanceError
     from clearance.errors import InputError as InputError
@@ -29,6 +34,10 @@ if TYPE_CHECKING:
     from clearance.options import Arithmetic as Arithmetic
     from clearance.options import Encoding as Encoding
     from clearance.options import Norm as Norm
+    from clearance.query.property import Property as Property
+    from clearance.query.variables import all_of as all_of
+    from clearance.query.variables import any_of as any_of
+    from clearance.query.variables import variables as variables
     from clearance.records import Certification as Certification
     from clearance.records import CertifyStatus as CertifyStatus
     from clearance.records import Comparison as Comparison

@@ -10,12 +10,15 @@ from typing import Annotated
 import typer
 
 from clearance import __version__
+from clearance.cli import supports, verify
 from clearance.cli.exits import Exit, GateNotMet
 from clearance.errors import ClearanceError, InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 # Commands, in the order that `--help` lists them: app.command()(module.function)
+app.command()(verify.verify)
+app.command(context_settings=supports.SETTINGS, epilog=supports.EPILOG)(supports.supports)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,6 +1,8 @@
 """From a property and its models to the queries that a search decides."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -48,20 +50,22 @@ def compile_property(
 
 
 class Compiler:
+    """A property matched with its models, and the arithmetic that its queries are in."""
+
     def __init__(
         self,
         networks: Network | Mapping[str, Network],
         property: Property,
         arithmetic: Arithmetic | str | None = None,
     ) -> None:
-        self._property = property
+        self.property = property
         try:
-            self._binding = Binding(networks, property)
-            self.arithmetic = self._binding.arithmetic(arithmetic)
+            self.binding = Binding(networks, property)
+            self.arithmetic = self.binding.arithmetic(arithmetic)
         except QueryError as error:
             raise self._located(error) from None
         self._exact = self.arithmetic is Arithmetic.REAL
-        ports = [port for member in self._binding.members for port in member.network.inputs]
+        ports = [port for member in self.binding.members for port in member.network.inputs]
         self._dtype = min((port.dtype for port in ports), key=lambda dtype: dtype.itemsize)
         self._is_mixed = any(port.dtype != self._dtype for port in ports)
         # Real inputs are rounded on their way into a floating-point model.
@@ -70,20 +74,27 @@ class Compiler:
 
     def queries(self) -> Iterator[Query]:
         try:
-            for case in split(self._property.condition, self._binding.first_slots):
+            for case in split(self.property.condition, self.binding.first_slots):
                 if query := self._query(case):
                     yield query
         except QueryError as error:
             raise self._located(error) from None
 
+    def asking(self, condition: Condition) -> "Compiler":
+        """The same declarations and models, under another condition."""
+        other = copy(self)
+        other.binding = copy(self.binding)
+        other.property = other.binding.property = replace(self.property, condition=condition)
+        return other
+
     def _located(self, error: QueryError) -> QueryError:
-        return error if self._property.source is None else QueryError(f"{self._property.source}: {error}")
+        return error if self.property.source is None else QueryError(f"{self.property.source}: {error}")
 
     def _query(self, case: Case) -> Query | None:
         condition = all_of(case.rest)
-        restriction = on_inputs(condition, self._binding.first_slots)
+        restriction = on_inputs(condition, self.binding.first_slots)
         columns = self._columns(restriction)
-        joined = JoinedGraph(self._binding, columns)
+        joined = JoinedGraph(self.binding, columns)
         box = self._box(case, columns)
         rows = self._rows(condition, joined.locate)
         box.narrow(self._rows(restriction, joined.locate))
@@ -92,7 +103,7 @@ class Compiler:
         if sides := box.open_sides():
             column, sign = sides[0]
             raise QueryError(
-                f"{self._binding.label(int(np.argmax(columns == column)))} has no "
+                f"{self.binding.label(int(np.argmax(columns == column)))} has no "
                 f"{'upper' if sign > 0 else 'lower'} bound, stated or implied: every input needs both"
             )
         region, lower, upper = self._region(box, columns)
@@ -112,7 +123,7 @@ class Compiler:
         atoms, formula = atoms_of(rows, joined.nodes)
         graph = with_atoms(Graph(tuple(joined.nodes)), atoms)
         over_reals = (graph, formula) if self._exact else None
-        replay = Replay(self._binding, columns, box, lower, upper, self._dtype, equal, over_reals)
+        replay = Replay(self.binding, columns, box, lower, upper, self._dtype, equal, over_reals)
         return Query(graph, region, formula, self.arithmetic, replay)
 
     def _rows(self, condition: Condition, locate: Callable[[Variable], Place]) -> Rows:
@@ -122,7 +133,7 @@ class Compiler:
 
     def _columns(self, restriction: Condition) -> Indices:
         """The input column of each slot. Between networks, inputs that are equated share a column."""
-        binding = self._binding
+        binding = self.binding
         if len(binding.members) == 1 or (self._is_mixed and not self._exact):
             return np.arange(binding.slot_count)
         classes = DisjointSet(range(binding.slot_count))
@@ -135,7 +146,7 @@ class Compiler:
         )
 
     def _box(self, case: Case, columns: Indices) -> Box:
-        box, column_of, slot = Box(int(columns.max()) + 1), columns.tolist(), self._binding.slot
+        box, column_of, slot = Box(int(columns.max()) + 1), columns.tolist(), self.binding.slot
         for left, right, strict in case.bounds:
             if isinstance(left, Variable) and isinstance(right, Fraction):
                 box.restrict((column_of[slot(left)], 1), Limit(right, not strict))
@@ -156,7 +167,7 @@ class Compiler:
             above = inner if self._is_mixed else floats
         if not np.isfinite(above).all():
             slot = int(np.argmax(~np.isfinite(above).all(axis=1)[columns]))
-            raise QueryError(f"a bound on {self._binding.label(slot)} is too large for floating point")
+            raise QueryError(f"a bound on {self.binding.label(slot)} is too large for floating point")
         return Region(0 - above[:, 0], above[:, 1].copy()), 0 - floats[:, 0], floats[:, 1].copy()
 
     def _with_cast(self, row: Row) -> Row:

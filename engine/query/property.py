@@ -12,6 +12,9 @@ from typing import NamedTuple
 from clearance.errors import QueryError
 
 REAL = "real"
+FLOAT_TYPES = ("float16", "float32", "float64")
+# For hidden tensors and outputs only, and only compared: arithmetic on them could wrap around.
+INTEGER_TYPES = ("int32", "int64")
 
 # Counted after runs of one operator, such as (or a (or b c)), are merged.
 MAX_DEPTH = 100
@@ -209,6 +212,8 @@ def operation(operator: str, operands: Iterable[Term]) -> Term:
     """A linear term. Raises `QueryError` if it would not be linear."""
     terms = tuple(operands)
     element_type = type_of(*terms)
+    if element_type in INTEGER_TYPES:
+        raise QueryError(f"{element_type} variables can only be compared: declare them real for arithmetic")
     if len(terms) == 1 and operator != "-":
         return terms[0]
     if len(terms) == 1 and isinstance(terms[0], Fraction):

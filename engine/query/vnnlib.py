@@ -14,6 +14,8 @@ from clearance.errors import QueryError
 from clearance.query.floats import nearest
 from clearance.query.property import (
     FALSE,
+    FLOAT_TYPES,
+    INTEGER_TYPES,
     REAL,
     TRUE,
     Comparison,
@@ -35,7 +37,6 @@ from clearance.query.property import (
 from clearance.query.syntax import Tokens, number, quoted, split_indices
 
 VERSIONS = ("1.0", "2.0")
-ELEMENT_TYPES = (REAL, "float32", "float64")
 MAX_CHARACTERS = 2**28
 MAX_NESTING = 10_000
 MAX_TENSOR_SIZE = 2**27
@@ -149,7 +150,7 @@ class _Reader:
         while tokens.peek() == "(":
             tokens.take()
             if (keyword := tokens.take()) in tensors:
-                tensors[keyword].append(self._tensor(is_hidden=keyword == "declare-hidden"))
+                tensors[keyword].append(self._tensor(keyword))
             elif keyword in ("equal-to", "isomorphic-to") and not twins:
                 twins[keyword] = tokens.take()
                 if twins[keyword] not in self._networks:
@@ -167,19 +168,20 @@ class _Reader:
             name, inputs, hidden, outputs, twins.get("equal-to"), twins.get("isomorphic-to")
         )
 
-    def _tensor(self, *, is_hidden: bool) -> Tensor:
+    def _tensor(self, keyword: str) -> Tensor:
         tokens = self._tokens
         name, word = self._new_name(self._tensors), tokens.take()
         try:
             element_type, shape = split_indices(word)
         except QueryError as error:
             raise tokens.error(str(error)) from None
-        if element_type.lower() not in ELEMENT_TYPES:
-            raise tokens.error(f"type {quoted(element_type)} is not one of {', '.join(ELEMENT_TYPES)}")
+        known = (REAL, *FLOAT_TYPES, *(() if keyword == "declare-input" else INTEGER_TYPES))
+        if element_type.lower() not in known:
+            raise tokens.error(f"type {quoted(element_type)} is not one of {', '.join(known)}")
         if not 0 < math.prod(shape) <= MAX_TENSOR_SIZE:
             raise tokens.error(f"{name} must have from 1 to {MAX_TENSOR_SIZE} entries")
         onnx_name = None
-        if is_hidden:
+        if keyword == "declare-hidden":
             if len(word := tokens.take()) < 2 or word[0] != '"':
                 raise tokens.error(f"{name} needs the name of its ONNX tensor, in double quotes")
             onnx_name = word[1:-1]
@@ -244,7 +246,7 @@ def _apply(operator: str, operands: list[Any]) -> Term | Condition:
     if relation := _RELATIONS.get(operator):
         if len(operands) < 2:
             raise QueryError(f"{operator} takes two operands")
-        if (element_type := type_of(*operands)) not in (None, REAL):
+        if (element_type := type_of(*operands)) in FLOAT_TYPES:
             operands = [_with_rounded_constants(operand, str(element_type)) for operand in operands]
         if len(operands) == 2:
             return related(relation, *operands)

@@ -1,0 +1,100 @@
+"""`clearance verify`, as the VNN-LIB standard defines it."""
+
+import logging
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from clearance.cli.exits import GateNotMet
+from clearance.cli.shared import (
+    ArithmeticOption,
+    EncodingOption,
+    JobsOption,
+    NoAttackOption,
+    OutputOption,
+    SeedOption,
+    SolverOption,
+    TimeoutOption,
+)
+from clearance.errors import InputError
+from clearance.records import Verdict
+
+log = logging.getLogger(__name__)
+
+QueryArgument = Annotated[
+    Path, Argument(metavar="QUERY", help="A VNN-LIB 1.0 or 2.0 file, which may be gzipped.")
+]
+NetworkOption = Annotated[
+    list[str],
+    Option("--network", metavar="[NAME=]FILE", help="An ONNX file. Give one for each declared network."),
+]
+
+
+class Required(StrEnum):
+    SAT = "sat"
+    UNSAT = "unsat"
+
+
+def verify(
+    query: QueryArgument,
+    network: NetworkOption,
+    timeout: TimeoutOption = None,
+    serialise_assignments: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", file_okay=False, help="Write the witness as DIR/NAME.pb instead of printing it."
+        ),
+    ] = None,
+    require: Annotated[Required | None, Option(help="Exit with status 3 on any other verdict.")] = None,
+    result: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Also write a VNN-COMP result file.")
+    ] = None,
+    output: OutputOption = None,
+    solver: SolverOption = "auto",
+    encoding: EncodingOption = None,
+    arithmetic: ArithmeticOption = None,
+    no_attack: NoAttackOption = False,
+    seed: SeedOption = 0,
+    jobs: JobsOption = None,
+) -> None:
+    """Can this VNN-LIB query be satisfied? Prints sat, unsat, unknown or timed-out."""
+    from clearance.api import verification
+    from clearance.query import assignments
+
+    deadline = verification.deadline_for(timeout)
+    options = verification.search_options(solver, encoding, not no_attack, seed, jobs)
+    compiler = verification.prepare(model_files(network), query, arithmetic, output)
+    models = ", ".join(dict.fromkeys(member.network.name for member in compiler.binding.members))
+    log.info("Verifying %s on %s: solver %s, %s arithmetic.", query.name, models, solver, compiler.arithmetic)
+    answer = verification.solve(compiler, options, deadline)
+
+    lines = [str(answer.verdict)]
+    if answer.witness and not serialise_assignments:
+        lines += assignments.standard_lines(compiler.property, answer.witness)
+    if answer.witness and serialise_assignments:
+        assignments.serialise(answer.witness, serialise_assignments)
+    print(*lines, sep="\n", flush=True)
+    log.info("%s", answer)
+    if result:
+        lines = ["timeout" if answer.verdict is Verdict.TIMED_OUT else answer.verdict]
+        lines += assignments.competition_lines(compiler.property, answer.witness) if answer.witness else []
+        result.write_text("\n".join(lines) + "\n")
+    if require and answer.verdict.value != require.value:
+        raise GateNotMet(f"{require} was required, but the verdict is {answer.verdict}.")
+
+
+def model_files(arguments: list[str]) -> Path | dict[str, Path]:
+    """The files of `--network [NAME=]FILE`. A file whose own path holds `=` needs no name before it."""
+    if len(arguments) == 1 and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
+        return Path(arguments[0])
+    files = {}
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if not name or not path:
+            raise InputError(f"--network {argument}: with several networks, give each as NAME=FILE")
+        if name in files:
+            raise InputError(f"--network {argument}: {name} already has a model")
+        files[name] = Path(path)
+    return files
