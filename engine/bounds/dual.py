@@ -1,8 +1,9 @@
 """The one rigorous function: multipliers in, a proved lower bound out. Nothing else may close a branch.
 
 It is weak duality, as a backward pass over the original graph. At an activation h = f(z) with coefficient v,
-any multiplier m gives v h >= m z + min (v f(z) - m z) over the bounds of z. At an affine node the coefficients
-pass through the weights and pay for the node's error term. At the inputs the region's support function ends it.
+any multiplier m gives v h >= m z + min (v f(z) - m z) over the bounds of z. At an affine node the
+coefficients pass through the weights and pay for the node's error term. At the inputs the region's support
+function ends it.
 
 Every float64 operation on the way is part of a sum of products, so the total rounding error is at most
 `Bounds.roundoff` times the summed magnitudes of the terms. Affine nodes carry their share in `Bounds.slack`;
@@ -10,11 +11,12 @@ the kernels add up the rest in `magnitude`.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from clearance.arrays import Indices, Matrix, Vector
+from clearance.bounds.dense_pass import dense_graph
 from clearance.bounds.state import UNDERFLOW, Bounds
 from clearance.compiling import kernel
 from clearance.network.functions import Function
@@ -22,6 +24,8 @@ from clearance.network.graph import Affine
 from clearance.proof.multipliers import Multipliers, Slopes
 
 _RELU, _SIGMOID, _PARALLEL = int(Function.RELU), int(Function.SIGMOID), int(Slopes.PARALLEL)
+# Coefficients held at once, per node, when columns are taken in blocks.
+_BLOCK_ENTRIES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +45,91 @@ class Objective:
 
 
 @dataclass(frozen=True, eq=False)
+class NeuronObjective:
+    """What `Objective.of_neurons` stands for, without the zeros."""
+
+    activation: int
+    neurons: Indices
+    signs: Vector
+
+
+@dataclass(frozen=True, eq=False)
 class Branches:
-    """Bounds that differ from column to column, for some sorted neurons. They lie within the shared ones."""
+    """Bounds that differ from column to column, for some sorted neurons. They lie within the shared ones.
+
+    With `owners`, column i takes column `owners[i]` of these. Runs of one owner are quickest, as are
+    matrices in Fortran order.
+    """
 
     neurons: Indices
     lower: Matrix
     upper: Matrix
+    owners: Indices | None = None
 
 
 def dual_bound(
     bounds: Bounds,
-    objective: Objective | None,
+    objective: Objective | NeuronObjective | None,
     multipliers: Multipliers | None = None,
     branches: Branches | None = None,
     slopes: Slopes = Slopes.ADAPTIVE,
 ) -> Vector:
     """A proved lower bound on each column's objective. With none, a positive bound refutes the branch."""
+    with np.errstate(all="ignore"):
+        if branches is None or branches.owners is None:
+            total, magnitude = _walk(bounds, objective, multipliers, branches, slopes)
+        else:
+            total, magnitude = _walk_owned(bounds, objective, multipliers, branches, slopes)
+        result = total - bounds.roundoff * magnitude - UNDERFLOW
+    return np.where(np.isfinite(result), result, -np.inf)
+
+
+def _walk_owned(
+    bounds: Bounds,
+    objective: Objective | NeuronObjective | None,
+    multipliers: Multipliers | None,
+    branches: Branches,
+    slopes: Slopes,
+) -> Matrix:
+    """As `_walk`, for branches that own several columns: in one kernel, or else block by block."""
+    owners, varying, lower, upper = branches.owners, branches.neurons, branches.lower, branches.upper
+    assert owners is not None
+    assert not isinstance(objective, Objective)
+    multipliers = multipliers or Multipliers.none(len(owners))
+    is_plain = (
+        slopes is Slopes.ADAPTIVE and not bounds.region.ball and not (objective and len(multipliers.neurons))
+    )
+    if is_plain and (dense := dense_graph(bounds.graph)):
+        neurons, signs = (objective.neurons, objective.signs) if objective else (owners[:0], np.empty(0))
+        return dense.sums(bounds, neurons, signs, multipliers, owners, varying, lower, upper)
+    sums = np.empty((2, len(owners)))
+    step = max(16, _BLOCK_ENTRIES // max(node.size for node in bounds.graph.nodes))
+    for start in range(0, len(owners), step):
+        block = slice(start, start + step)
+        part = objective and replace(
+            objective, neurons=objective.neurons[block], signs=objective.signs[block]
+        )
+        # Later neurons play no part in the bound on this one.
+        stop = (
+            np.searchsorted(varying, bounds.graph.neurons[objective.activation].start) if objective else None
+        )
+        own = Branches(varying[:stop], lower[:stop, owners[block]], upper[:stop, owners[block]])
+        sums[:, block] = _walk(bounds, part, multipliers.columns(block), own, slopes)
+    return sums
+
+
+def _walk(
+    bounds: Bounds,
+    objective: Objective | NeuronObjective | None,
+    multipliers: Multipliers | None,
+    branches: Branches | None,
+    slopes: Slopes,
+) -> Matrix:
+    """Each column's bound before rounding is allowed for, above the summed magnitudes of its terms."""
     graph = bounds.graph
-    if objective is None:
+    if isinstance(objective, NeuronObjective):
+        objective = Objective.of_neurons(bounds, objective.activation, objective.neurons, objective.signs)
+    elif objective is None:
         assert multipliers is not None
         last = len(graph.nodes) - 1
         objective = Objective(last, np.zeros((graph.nodes[last].size, multipliers.values.shape[1])))
@@ -67,7 +138,7 @@ def dual_bound(
     branches = branches or Branches(np.empty(0, np.int64), np.empty((0, count)), np.empty((0, count)))
     given = multipliers.neurons, _doubles(multipliers.values)
     limits = bounds.lower, bounds.upper, branches.neurons, _doubles(branches.lower), _doubles(branches.upper)
-    total, magnitude = np.zeros(count), np.zeros(count)
+    total, magnitude = sums = np.zeros((2, count))
 
     def at_affine(index: int, coefficients: Matrix) -> None:
         node = graph.nodes[index]
@@ -81,16 +152,14 @@ def dual_bound(
         relax(coefficients, int(function), int(slopes), first, *given, *limits, total, magnitude)
         return coefficients
 
-    with np.errstate(all="ignore"):
-        on_inputs = graph.pull_back(
-            objective.node, _doubles(objective.coefficients), through_activation, at_affine
-        )
-        if ball := bounds.region.ball:
-            _support_of_ball(on_inputs, ball.centre, ball.radius, *limits, total, magnitude)
-        else:
-            _support_of_box(on_inputs, *limits, total, magnitude)
-        result = total - bounds.roundoff * magnitude - UNDERFLOW
-    return np.where(np.isfinite(result), result, -np.inf)
+    on_inputs = graph.pull_back(
+        objective.node, _doubles(objective.coefficients), through_activation, at_affine
+    )
+    if ball := bounds.region.ball:
+        _support_of_ball(on_inputs, ball.centre, ball.radius, *limits, total, magnitude)
+    else:
+        _support_of_box(on_inputs, *limits, total, magnitude)
+    return sums
 
 
 def _doubles(values: Matrix) -> Matrix:
@@ -149,7 +218,7 @@ def _relax_piecewise(
                 high = uppers[varied, column] if varied >= 0 else shared_high
                 outer = coefficients[row, column]
                 slope = high / (high - low) if outer < 0 or slopes == _PARALLEL else 1.0 * (high > -low)
-                slope = 1.0 if low >= floor else (0.0 if high <= floor else slope)
+                slope = 0.0 if high <= floor else (1.0 if low >= floor else slope)
                 inner = multipliers[own, column] if own >= 0 else np.nan
                 inner = outer * slope if inner != inner else inner
                 kink = min(max(0.0, low), high)
@@ -288,7 +357,7 @@ def _support_of_ball(
     total: Vector,
     magnitude: Vector,
 ) -> None:
-    """The least value over a box within an L1 ball. The ball gets a multiplier too: a price per unit moved."""
+    """The least value over a box within an L1 ball. The ball's multiplier is a price per unit moved."""
     gains, rooms = np.empty(len(centre)), np.empty(len(centre))
     for column in range(len(total)):
         cursor, at_base, spent, size = 0, 0.0, 0.0, 0.0
