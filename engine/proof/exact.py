@@ -1,0 +1,187 @@
+"""The backward pass in rationals, for a branch that misses being feasible by less than any rounding."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clearance.arrays import Indices, Vector
+from clearance.network.functions import Function
+from clearance.network.graph import Activation, Affine, Graph
+from clearance.network.maps import LinearMap
+from clearance.options import Arithmetic
+from clearance.proof.multipliers import Multipliers
+from clearance.query.region import Region
+
+# Arrays of Fraction and int, which NumPy's operators and min and max handle exactly.
+Rationals = NDArray[Any]
+
+MAX_WEIGHTS = 100_000
+MAX_VALUES = 10_000
+# Any slope is sound, so one with a longer denominator is rounded: sums of those grow without end.
+_LONGEST_SLOPE = 2**32
+_SNAP_DENOMINATORS = (1000, 1_000_000)
+
+
+def fits_fractions(graph: Graph) -> bool:
+    """Whether the graph is piecewise linear, with at most `MAX_WEIGHTS` weights and `MAX_VALUES` values."""
+    maps = (linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms)
+    return (
+        graph.is_piecewise_linear
+        and sum(node.size for node in graph.nodes) <= MAX_VALUES
+        and sum(linear.shape[0] * linear.fan_in for linear in maps) <= MAX_WEIGHTS
+    )
+
+
+def refutes_exactly(
+    graph: Graph,
+    region: Region,
+    arithmetic: Arithmetic,
+    lower: Vector,
+    upper: Vector,
+    strict: Indices,
+    multipliers: Multipliers,
+) -> bool:
+    """Whether no run keeps all neurons within these bounds and the `strict` ones below zero.
+
+    The first column of multipliers is the evidence. False also if the graph does not `fits_fractions`.
+    """
+    given = np.full(graph.neuron_count, np.nan)
+    given[multipliers.neurons] = multipliers.values[:, 0]
+    if not fits_fractions(graph) or np.isinf(given).any() or not np.isfinite([lower, upper]).all():
+        return False
+    low, high = _rationals(lower), _rationals(upper)
+    high[strict] = np.minimum(high[strict], 0)
+    errors = _sharpen(graph, arithmetic, low, high)
+    if errors is None:
+        return False
+    if np.any(low > high) or np.any(low[strict] >= 0):
+        return True
+
+    total, is_strict = Fraction(0), False
+    pending = [np.zeros(node.size, object) for node in graph.nodes]
+    for index in range(len(graph.nodes) - 1, 0, -1):
+        node, outer = graph.nodes[index], pending[index]
+        if isinstance(node, Affine):
+            total += np.sum(outer * _rationals(node.bias) - abs(outer) * errors[index])
+            for source, linear in node.terms:
+                pending[source] += _product(linear.transposed, outer)
+        elif isinstance(node, Activation):
+            for entry, neuron in enumerate(range(graph.neuron_count)[graph.neurons[index]]):
+                inner, cost = _relax(node.function, outer[entry], given[neuron], low[neuron], high[neuron])
+                pending[node.source][entry] += inner
+                total += cost
+                # The cost is then met only at zero, which a strict atom excludes.
+                is_strict |= inner > 0 and outer[entry] == 0 and high[neuron] == 0 and neuron in strict
+    total += _support(region, pending[0], low[graph.neurons[0]], high[graph.neurons[0]])
+    return bool(total > 0 or (total == 0 and is_strict))
+
+
+def rational_candidates(graph: Graph, multipliers: Multipliers) -> Iterator[Multipliers]:
+    """Columns worth trying in place of one that a floating-point solver proposed, likeliest first.
+
+    Each is scaled to whole numbers in the nearest simple ratios, and comes once more with only the atoms'
+    multipliers: the defaults on stable neurons are exact even where no float64 is.
+    """
+    neurons, values = multipliers.neurons, np.asarray(multipliers.values[:, 0], np.float64)
+    on_atoms = neurons >= graph.neurons[len(graph.nodes) - 1].start
+    seen = set()
+    for column in (values, np.where(on_atoms, values, np.nan)):
+        for candidate in (*(_snapped(column, limit) for limit in _SNAP_DENOMINATORS), column):
+            if candidate.tobytes() not in seen:
+                seen.add(candidate.tobytes())
+                yield Multipliers(neurons, candidate[:, None])
+
+
+def _snapped(values: Vector, limit: int) -> Vector:
+    given = np.isfinite(values)
+    largest = abs(values[given]).max(initial=0)
+    if not largest:
+        return values
+    ratios = [Fraction(value).limit_denominator(limit) for value in (values[given] / largest).tolist()]
+    scale = math.lcm(*(ratio.denominator for ratio in ratios))
+    if scale > 2**53:
+        return values
+    result = values.copy()
+    result[given] = [float(ratio * scale) for ratio in ratios]
+    return result
+
+
+def _sharpen(graph: Graph, arithmetic: Arithmetic, low: Rationals, high: Rationals) -> dict[int, Any] | None:
+    """Narrow the bounds in place by intervals. Returns each affine node's error, or None on overflow."""
+    ranges, errors = [(low[graph.neurons[0]], high[graph.neurons[0]])], {}
+    for index, node in enumerate(graph.nodes):
+        if isinstance(node, Affine):
+            middle, radius = _rationals(node.bias), np.zeros(node.size, object)
+            reach = abs(middle)
+            for source, linear in node.terms:
+                least, most = ranges[source]
+                middle = middle + _product(linear, (least + most) * Fraction(1, 2))
+                radius = radius + _product(linear.absolute, abs(most - least) * Fraction(1, 2))
+                reach = reach + _product(linear.absolute, np.maximum(abs(least), abs(most)))
+            error = _rationals(node.approximation.relative) * reach + _rationals(node.approximation.absolute)
+            if arithmetic is not Arithmetic.REAL:
+                rounding = node.rounding
+                error += _rationals(rounding.relative) * (reach + error) + _rationals(rounding.absolute)
+                if not np.all(reach + error < rounding.overflow):
+                    return None
+            errors[index] = error
+            ranges.append((middle - radius - error, middle + radius + error))
+        elif isinstance(node, Activation):
+            span = graph.neurons[index]
+            low[span] = np.maximum(low[span], ranges[node.source][0])
+            high[span] = np.minimum(high[span], ranges[node.source][1])
+            ranges.append((node.function(low[span]), node.function(high[span])))
+    return errors
+
+
+def _relax(function: Function, outer: Any, given: float, low: Any, high: Any) -> tuple[Fraction, Fraction]:
+    """A multiplier m, and the least value of outer * f(z) - m * z between the bounds."""
+    if not math.isnan(given):
+        inner = Fraction(given)
+    elif function is Function.IDENTITY or low >= 0:
+        inner = outer
+    elif high <= 0 or outer >= 0:
+        inner = outer * (high > -low)
+    else:
+        chord = Fraction(high, high - low)
+        inner = outer * (chord if chord.denominator <= _LONGEST_SLOPE else Fraction(float(chord)))
+    corners = (low, high, min(max(0, low), high))
+    return inner, min(outer * (max(z, 0) if function is Function.RELU else z) - inner * z for z in corners)
+
+
+def _support(region: Region, coefficients: Rationals, low: Rationals, high: Rationals) -> Any:
+    """The least value of a linear form over the box and the region's ball. Infinite if they do not meet."""
+    if region.ball is None:
+        return np.minimum(coefficients * low, coefficients * high).sum()
+    centre = _rationals(region.ball.centre)
+    base = np.minimum(np.maximum(centre, low), high)
+    budget = Fraction(region.ball.radius) - abs(base - centre).sum()
+    if budget < 0:
+        return math.inf
+    total = np.sum(coefficients * base)
+    rooms = np.where(coefficients > 0, base - low, high - base)
+    for gain, room in sorted(zip(abs(coefficients), rooms, strict=True), reverse=True):
+        total -= gain * min(room, budget)
+        budget -= min(room, budget)
+    return total
+
+
+def _rationals(values: Vector | float) -> Rationals:
+    return np.array([Fraction(value) for value in np.ravel(values).tolist()], object)
+
+
+def _product(linear: LinearMap, vector: Rationals) -> Rationals:
+    """The exact product, formed in integers over one denominator, which is far quicker than in fractions."""
+    matrix = linear.to_sparse().tocoo()
+    mantissas, exponents = np.frexp(matrix.data)
+    least = int(exponents.min(initial=0))
+    weights = np.ldexp(mantissas, 53).astype(np.int64).astype(object) << (exponents - least).astype(object)
+    common = math.lcm(*(value.denominator for value in vector))
+    whole = np.array([value.numerator * (common // value.denominator) for value in vector], object)
+    sums = np.zeros(linear.shape[0], object)
+    np.add.at(sums, matrix.row, weights * whole[matrix.col])
+    return sums * Fraction(1, common << (53 - least))
