@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ class Builder:
         self, terms: list[Term], size: int, dtype: np.dtype[Any], errors: Errors | None, bias: ArrayLike = 0.0
     ) -> Indices:
         def per_row(values: ArrayLike) -> NDArray[np.float64]:
-            return np.zeros(size) + np.ravel(values)
+            return np.full(size, np.ravel(values), float)
 
         given = errors or PLAIN
         draft = Draft(terms, per_row(bias), per_row(0), per_row(given.absolute), per_row(given.cancelled))
@@ -157,9 +157,7 @@ class Builder:
 
         terms = [t for slots, w in operands for t in self.terms(rows(slots)[:, None], rows(w)[:, None])]
         if errors:
-            errors = Errors(
-                **vars(errors) | {"absolute": rows(errors.absolute), "cancelled": rows(errors.cancelled)}
-            )
+            errors = replace(errors, absolute=rows(errors.absolute), cancelled=rows(errors.cancelled))
         result = np.empty(len(order), np.int64)
         result[order] = self.affine(terms, len(order), dtype, errors, rows(bias))
         if errors and len(pairs) == 1 and scale.size == 1 and scale.any():
@@ -188,14 +186,39 @@ class Builder:
         source = self.whole_node(arguments)
         return x.at(self.add(Activation(source, function, len(arguments), name))[places].reshape(x.shape))
 
-    def mark_head(self, head: Head, logits: Tensor, result: Tensor) -> None:
+    def mark_head(self, head: Head, logits: Indices, result: Tensor) -> None:
+        """Note that `result`, a whole node, is a head applied to these slots."""
         nodes, entries = locate(result.slots.ravel())
         behind = np.empty(self.nodes[nodes[0]].size, np.int64)
-        behind[entries] = logits.slots.ravel()
+        behind[entries] = logits.ravel()
         self.heads[int(nodes[0])] = head, behind
 
-    def opaque(self, like: Tensor, label: str) -> Tensor:
-        return like.at(self.add(Opaque(like.slots.size, label)).reshape(like.shape))
+    def behind_head(self, slots: Indices) -> tuple[Head | None, Indices]:
+        """The head that gave these flat slots, and their logits. Without one, the slots themselves."""
+        nodes, entries = locate(slots)
+        if (last := int(nodes[-1])) in self.heads:
+            head, logits = self.heads[last]
+            is_whole = np.array_equal(np.sort(entries), np.arange(len(logits)))
+            if (nodes == last).all() and (head is Head.SIGMOID or is_whole):
+                return head, logits[entries]
+            # A binary classifier's (1 - p, p) is the Softmax of (0, logit).
+            if head is Head.SIGMOID and len(slots) == 2 and self._is_complement(int(nodes[0]), last):
+                return Head.SOFTMAX, np.array([0, logits[0]])
+        return None, slots
+
+    def _is_complement(self, node: int, of: int) -> bool:
+        draft = self.nodes[node]
+        if node < 0 or not isinstance(draft, Draft) or len(draft.terms) != 1 or draft.inexact:
+            return False
+        source, linear = draft.terms[0]
+        is_negation = source == of and linear.shape == (1, 1) and linear.weights.item() == -1
+        return is_negation and draft.bias.item() == 1
+
+    def softmax(self, head: Head, logits: Tensor, label: str) -> Tensor:
+        """A stand-in for a Softmax or LogSoftmax, which must not be computed with."""
+        result = logits.at(self.add(Opaque(logits.slots.size, label)).reshape(logits.shape))
+        self.mark_head(head, logits.slots, result)
+        return result
 
 
 def _distinct_nodes(nodes: Indices) -> list[int]:

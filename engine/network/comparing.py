@@ -1,14 +1,13 @@
 """The check on every load that the graph computes what the runtime computes."""
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
 
 from clearance.arrays import Matrix
 from clearance.errors import ModelError
 from clearance.network.drafts import COEFFICIENT_ERROR
 from clearance.network.graph import Activation, Affine, Graph
 from clearance.network.heads import head_error
-from clearance.network.model import Head, Network, Port
+from clearance.network.model import Network, Port
 
 _SAMPLES = 4
 # A node is ill-conditioned at a point if simulated rounding moves it by this share of its size.
@@ -36,7 +35,7 @@ def check_against_runtime(network: Network) -> None:
 
 def _compare(network: Network, port: Port, theirs: Matrix, ours: Matrix, allowed: Matrix) -> None:
     if port.head:
-        ours = {Head.SIGMOID: expit, Head.SOFTMAX: softmax, Head.LOG_SOFTMAX: log_softmax}[port.head](ours)
+        ours = port.head.apply(ours)
         relative, absolute = head_error(port.head, port.size)
         allowed = 2 * allowed.max() + relative * np.abs(ours) + absolute
     if theirs.shape != port.shape:

@@ -1,6 +1,7 @@
 """Affine nodes while they are being built, and the error terms that they end up with."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ _SMALL_CONVOLUTION = 1024
 _SPARSITY = 12
 
 Term = tuple[int, LinearMap]
+Measure = Callable[[Matrix], ArrayLike]
 
 
 @dataclass(eq=False)
@@ -68,18 +70,8 @@ class Draft:
         self.absolute += flushes * (2 * float(info.tiny) * max(gain, 1))
         self.overflow = float(info.max) * min(gain, 1)
 
-    def _row_sums(self, measure: Any) -> Vector:
-        total = np.zeros(self.size)
-        for _, linear in self.terms:
-            entries = measure(linear.weights)
-            if isinstance(linear, Convolution):
-                total += np.repeat(entries.sum(axis=(1, 2)).ravel(), len(linear.table))
-            elif isinstance(linear, Sparse):
-                rows = np.repeat(np.arange(self.size), np.diff(linear.matrix.indptr))
-                total += np.bincount(rows, entries, self.size)
-            else:
-                total += entries.sum(axis=1)
-        return total
+    def _row_sums(self, measure: Measure) -> Vector:
+        return sum((row_sums(linear, measure) for _, linear in self.terms), np.zeros(self.size))
 
     def finished(self, positions: dict[int, int], input_size: int) -> Affine:
         """The node, with its sources renumbered."""
@@ -102,6 +94,16 @@ class Draft:
 
 def _compact(values: Vector) -> Vector | float:
     return float(values[0]) if (values == values[0]).all() else values
+
+
+def row_sums(linear: LinearMap, measure: Measure) -> Vector:
+    """Each row's sum of `measure` over its weights, counting those that meet a convolution's padding."""
+    entries = np.asarray(measure(linear.weights), float)
+    if isinstance(linear, Convolution):
+        return np.repeat(entries.sum(axis=(1, 2)).ravel(), len(linear.table))
+    if isinstance(linear, Sparse):
+        return np.asarray(linear.with_weights(entries).matrix.sum(axis=1))
+    return np.asarray(entries.sum(axis=1))
 
 
 def cheapest(linear: LinearMap) -> LinearMap:

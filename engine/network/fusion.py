@@ -1,5 +1,6 @@
 """From drafts to the finished graph: unused nodes go, and element-wise steps merge into what feeds them."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -8,7 +9,14 @@ import numpy as np
 from scipy.sparse import diags_array
 
 from clearance.arrays import Indices, Vector
-from clearance.network.drafts import COEFFICIENT_ERROR, Draft, Term, adds_exactly, multiplies_exactly
+from clearance.network.drafts import (
+    COEFFICIENT_ERROR,
+    Draft,
+    Term,
+    adds_exactly,
+    multiplies_exactly,
+    row_sums,
+)
 from clearance.network.graph import Activation, Graph, Input, Node
 from clearance.network.maps import Convolution, Dense, LinearMap, Sparse
 
@@ -56,7 +64,8 @@ def finish(nodes: list[Pending], outputs: Collection[int], roundoff: float) -> t
         if isinstance(draft := nodes[index], Draft):
             for term in list(draft.terms):
                 if (feeder := only_feeds(term[0])) and term[0] not in outputs:
-                    _absorb(draft, term, feeder)
+                    merge = _absorb_allowance if _is_allowance(feeder) and draft.rounds else _absorb
+                    merge(draft, term, feeder)
 
     positions = {index: position for position, index in enumerate(live_nodes(nodes, outputs))}
     # The runtime may merge what we kept apart. Then the later operands join the earlier sum's accumulator,
@@ -87,6 +96,26 @@ def finish(nodes: list[Pending], outputs: Collection[int], roundoff: float) -> t
 
 def _is_product(draft: Draft) -> bool:
     return any(not isinstance(linear, Sparse) for _, linear in draft.terms)
+
+
+def _is_allowance(draft: Draft) -> bool:
+    """Whether it only adds an absolute error to one node, as after a Sigmoid."""
+    if len(draft.terms) != 1 or draft.bias.any() or draft.inexact or math.isfinite(draft.overflow):
+        return False
+    picks = _picks(linear := draft.terms[0][1])
+    return (
+        picks is not None
+        and np.array_equal(picks[0], np.arange(linear.shape[1]))
+        and (picks[1] == 1).all().item()
+    )
+
+
+def _absorb_allowance(draft: Draft, term: Term, feeder: Draft) -> None:
+    linear = term[1]
+    draft.absolute += (
+        row_sums(linear, np.abs) * feeder.absolute.max() * (1 + 2 * draft.relative + draft.inexact)
+    )
+    draft.terms = [(feeder.terms[0][0], linear) if other is term else other for other in draft.terms]
 
 
 def _absorb(draft: Draft, term: Term, feeder: Draft) -> None:

@@ -2,7 +2,7 @@
 
 import graphlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,10 +79,11 @@ class Lowering:
             else:
                 self.builder.drift = sum(self._checked_drift(call, name) for name in node.input if name)
                 result = lowering(call)
-                results = result if isinstance(result, list) else [result]
+                results = list(result) if isinstance(result, Sequence) else [result]
                 for tensor in results:
-                    check_size(tensor.shape)
-            self.values.update(zip(filter(None, node.output), results, strict=False))
+                    check_size(() if tensor is None else tensor.shape)
+            named = zip(filter(None, node.output), results, strict=False)
+            self.values.update((name, value) for name, value in named if value is not None)
         except ModelError:
             raise
         # NumPy raises the others where a node's shapes or attributes do not fit together.
@@ -114,7 +115,9 @@ class Lowering:
             except UnsupportedError:  # The operator has no float64 form, so its result stands as it is.
                 return results
             for name, result, wide in zip(filter(None, node.output), results, precise, strict=False):
-                if wide is not None and (result.dtype == np.float64 or not np.array_equal(result, wide)):
+                # Float64 arithmetic has nothing finer to be compared with, so it counts as inexact.
+                is_unchecked = result.dtype == np.float64 and (inherits or call.op != "Cast")
+                if wide is not None and (is_unchecked or not np.array_equal(result, wide)):
                     self._precise[name] = wide
         return results
 

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clearance.arrays import Vector
+from clearance.errors import InputError
+from clearance.network.functions import Function
 from clearance.network.graph import Graph
 from clearance.network.runtime import Runtime
 from clearance.options import Arithmetic
@@ -20,6 +22,13 @@ class Head(Enum):
     SOFTMAX = "Softmax"
     LOG_SOFTMAX = "LogSoftmax"
     SIGMOID = "Sigmoid"
+
+    def apply(self, logits: Vector) -> Vector:
+        if self is Head.SIGMOID:
+            return Function.SIGMOID(logits)
+        logarithms: Vector = logits - logits.max()
+        logarithms -= np.log(np.exp(logarithms).sum())
+        return np.exp(logarithms) if self is Head.SOFTMAX else logarithms
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,8 @@ class Network:
     def run(self, point: Vector, *, optimised: bool = True) -> dict[str, NDArray[Any]]:
         """The outputs of the original file in ONNX Runtime, at a flat point cast to the inputs' types."""
         flat = np.ravel(point)
+        if len(flat) != (size := sum(port.size for port in self.inputs)):
+            raise InputError(f"{self.name} takes {size} input values, not {len(flat)}")
         feeds = {
             port.name: flat[port.start : port.start + port.size].astype(port.dtype).reshape(port.shape)
             for port in self.inputs

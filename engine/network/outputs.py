@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from clearance.arrays import Indices
 from clearance.errors import ModelError
 from clearance.network.builder import Builder, Tensor, locate
-from clearance.network.drafts import Draft, unit_roundoff
+from clearance.network.drafts import unit_roundoff
 from clearance.network.fusion import Opaque, finish, live_nodes
 from clearance.network.graph import Graph
 from clearance.network.lowering import Lowering
@@ -62,32 +61,10 @@ def finish_graph(
 
 
 def _port(builder: Builder, name: str, tensor: Tensor, is_plain: bool) -> Port:
-    head, slots = _behind_head(builder, tensor.slots.ravel())
+    head, slots = builder.behind_head(tensor.slots.ravel())
     if is_plain and head is Head.SIGMOID:
         head, slots = None, tensor.slots.ravel()
     nodes, entries = locate(slots)
     if nodes[0] >= 0 and (np.diff(slots) == 1).all():
         return Port(name, tensor.shape, tensor.dtype, int(nodes[0]), int(entries[0]), head)
     return Port(name, tensor.shape, tensor.dtype, builder.whole_node(slots), 0, head)
-
-
-def _behind_head(builder: Builder, slots: Indices) -> tuple[Head | None, Indices]:
-    """The head that gave these slots, and their logits. Without one, the slots themselves."""
-    nodes, entries = locate(slots)
-    if (last := int(nodes[-1])) in builder.heads:
-        head, logits = builder.heads[last]
-        is_whole = np.array_equal(np.sort(entries), np.arange(len(logits)))
-        if (nodes == last).all() and (head is Head.SIGMOID or is_whole):
-            return head, logits[entries]
-        # A binary classifier's (1 - p, p) is the Softmax of (0, logit).
-        if head is Head.SIGMOID and len(slots) == 2 and _is_complement(builder, int(nodes[0]), last):
-            return Head.SOFTMAX, np.array([0, logits[0]])
-    return None, slots
-
-
-def _is_complement(builder: Builder, node: int, of: int) -> bool:
-    draft = builder.nodes[node]
-    if node < 0 or not isinstance(draft, Draft) or len(draft.terms) != 1 or draft.inexact:
-        return False
-    source, linear = draft.terms[0]
-    return source == of and linear.shape == (1, 1) and linear.weights.item() == -1 and draft.bias.item() == 1

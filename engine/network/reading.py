@@ -6,11 +6,12 @@ import io
 import os
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper
+from onnx import external_data_helper, inliner
 
 from clearance.errors import ModelError
 from clearance.network.limits import MAX_FILE_BYTES, MAX_NODES
@@ -47,6 +48,8 @@ def read_model(source: Source) -> ModelFile:
             _read_external(tensor, path, room)
             room -= len(data := tensor.raw_data)
             digest.update(data)
+        if model.functions:
+            model = _inlined(model)
     except ModelError as error:
         raise ModelError(f"{path or name}: {error}") from None
     return ModelFile(name, digest.hexdigest(), model)
@@ -87,9 +90,28 @@ def _parse(content: bytes) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not (model.graph.output and model.opset_import):
         raise ModelError("not an ONNX model, or a truncated one; export the network to ONNX again")
-    if len(model.graph.node) > MAX_NODES:
-        raise ModelError(f"the model has {len(model.graph.node):,} nodes, and the limit is {MAX_NODES:,}")
+    _check_node_count(len(model.graph.node))
     return model
+
+
+def _check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise ModelError(f"the model has {count:,} nodes, and the limit is {MAX_NODES:,}")
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With each call of one of the model's own functions replaced by its body."""
+    bodies = {(function.domain, function.name): function.node for function in model.functions}
+
+    @cache
+    def size(called: tuple[str, str]) -> int:
+        return sum(size((node.domain, node.op_type)) for node in bodies[called]) if called in bodies else 1
+
+    try:
+        _check_node_count(sum(size((node.domain, node.op_type)) for node in model.graph.node))
+        return inliner.inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"cannot expand the model's functions: {first_line(error)}") from None
 
 
 def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,16 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
+def _remove_zipmaps(graph: onnx.GraphProto) -> None:
+    """A ZipMap only attaches labels. We want the array, and the runtime rejects one on float64 scores."""
+    for node in graph.node:
+        if node.op_type == "ZipMap":
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output, node.name))
+            for entry in (*graph.output, *graph.value_info):
+                if entry.type.sequence_type.elem_type.HasField("map_type"):
+                    entry.ClearField("type")
+
+
 class Runtime:
     """ONNX Runtime sessions, made on first use, or ONNX's reference evaluator where it lacks a kernel."""
 
@@ -33,7 +42,9 @@ class Runtime:
 
     @classmethod
     def of(cls, name: str, model: onnx.ModelProto) -> "Runtime":
+        """Takes over the model, and edits only what has no bearing on the numbers."""
         model.ir_version = min(model.ir_version, _NEWEST_FORMAT)
+        _remove_zipmaps(model.graph)
         return cls(name, model.SerializeToString())
 
     def __reduce__(self) -> tuple[type["Runtime"], tuple[str, bytes]]:
@@ -53,28 +64,7 @@ class Runtime:
             raise
         except Exception as error:  # The runtime's errors share no narrower base.
             raise ModelError(f"{self.name}: ONNX Runtime cannot run it: {first_line(error)}") from error
-        return [
-            self._unzipped(name, result) if isinstance(result, list) else np.asarray(result)
-            for name, result in zip(names, results, strict=True)
-        ]
-
-    def _unzipped(self, name: str, rows: list[dict[Any, float]]) -> NDArray[np.float32]:
-        """The array that went into a ZipMap. The runtime sorts its labels, so their order is read back."""
-        return np.array([[row[label] for label in self._labels[name]] for row in rows], np.float32)
-
-    @cached_property
-    def _labels(self) -> dict[str, list[int | str]]:
-        labels: dict[str, list[int | str]] = {}
-        for node in onnx.load_model_from_string(self.content).graph.node:
-            if node.op_type == "ZipMap":
-                labels[node.output[0]] = [
-                    label
-                    for field in node.attribute
-                    for label in (*field.ints, *map(bytes.decode, field.strings))
-                ]
-            elif node.op_type == "Identity" and node.input[0] in labels:
-                labels[node.output[0]] = labels[node.input[0]]
-        return labels
+        return [np.asarray(result) for result in results]
 
     def _session(self, optimised: bool) -> Any:
         with self._lock:

@@ -84,3 +84,13 @@ def random_cnn(seed, shape=(2, 5, 4), channels=3, classes=3, *, residual=False):
         node("Gemm", "flat W b", "y", transB=1),
     ]
     return model(nodes, {"x": (1, *shape)}, {"y": (1, classes)}, constants)
+
+
+def graph_outputs(network, point):
+    """What the imported graph gives at a point, heads included, in the form that `network.run` returns."""
+    values = network.graph.evaluate(np.asarray(point, float).reshape(-1, 1))
+    results = {}
+    for port in network.outputs:
+        flat = values[port.node][port.start : port.start + port.size, 0]
+        results[port.name] = (port.head.apply(flat) if port.head else flat).reshape(port.shape)
+    return results

@@ -9,6 +9,7 @@ from clearance.network.operators import (  # noqa: F401
     products,
     resizing,
     smooth,
+    tabular,
 )
 from clearance.network.operators.registry import OPERATORS, Call
 

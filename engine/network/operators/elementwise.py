@@ -10,7 +10,7 @@ from clearance.network.builder import Errors, Tensor
 from clearance.network.drafts import COEFFICIENT_ERROR, is_power_of_two
 from clearance.network.fusion import FOLDING_ROUNDINGS
 from clearance.network.limits import UnsupportedError
-from clearance.network.operators.registry import ML_DOMAIN, Call, operator
+from clearance.network.operators.registry import Call, operator
 
 JOINING = Errors(joins=True)
 
@@ -35,7 +35,8 @@ def subtract(call: Call) -> Tensor:
 @operator("Mean")
 def mean(call: Call) -> Tensor:
     count = float(len(call.values))
-    return call.builder.weighted_sum([(add(call), 1 / count)], dividing_by(count))  # type: ignore[list-item]
+    total = call.builder.weighted_sum([(value, 1) for value in call.values], JOINING)
+    return call.builder.weighted_sum([(total, 1 / count)], dividing_by(count))
 
 
 @operator("Neg")
@@ -55,16 +56,6 @@ def multiply(call: Call) -> Tensor:
 def divide(call: Call) -> Tensor:
     divisors = call.weights(1)
     return call.builder.weighted_sum([(call.value(0), 1 / divisors)], dividing_by(divisors))
-
-
-@operator("Scaler", domain=ML_DOMAIN)
-def scaler(call: Call) -> Tensor:
-    x = call.tensor()
-    offset, scale = (np.array(call.attribute(*setting)) for setting in [("offset", [0.0]), ("scale", [1.0])])
-    # The result is float32 whatever goes in.
-    narrowing = Errors(roundings=int(x.dtype != np.float32))
-    centred = call.builder.weighted_sum([(Tensor(x.slots, np.dtype(np.float32)), 1), (offset, -1)], narrowing)
-    return call.builder.weighted_sum([(centred, scale)], JOINING)
 
 
 @operator("BatchNormalization")

@@ -87,9 +87,14 @@ def cast(call: Call) -> Value:
         return x.astype(dtype)
     if dtype not in (np.float32, np.float64):
         raise UnsupportedError(f"it casts to {dtype}, and only float32 and float64 are supported")
-    result = Tensor(x.slots, dtype)
-    narrows = dtype.itemsize < x.dtype.itemsize
-    return call.builder.weighted_sum([(result, 1)], Errors(roundings=1)) if narrows else result
+    if dtype.itemsize >= x.dtype.itemsize:
+        return Tensor(x.slots, dtype)
+    result = call.builder.weighted_sum([(Tensor(x.slots, dtype), 1)], Errors(roundings=1))
+    # A head's allowances are those of float32, so it is still a head once narrowed.
+    head, logits = call.builder.behind_head(x.slots.ravel())
+    if head:
+        call.builder.mark_head(head, logits, result)
+    return result
 
 
 @operator("Shape")

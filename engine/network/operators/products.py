@@ -13,15 +13,7 @@ from clearance.network.operators.registry import Call, operator
 
 @operator("MatMul")
 def matmul(call: Call) -> Tensor:
-    left, right = call.value(0), call.value(1)
-    if len(left.shape) > 1 and len(right.shape) > 1:
-        return _product(call.builder, left, right)
-    # A vector gains an axis, which the result loses again.
-    rows = left if len(left.shape) > 1 else _indexed(left, np.s_[None, :])
-    columns = right if len(right.shape) > 1 else _indexed(right, np.s_[:, None])
-    product = _product(call.builder, rows, columns)
-    gained = (-2,) * (rows is not left) + (-1,) * (columns is not right)
-    return product.at(product.slots.squeeze(gained))
+    return product(call.builder, call.value(0), call.value(1))
 
 
 @operator("Gemm")
@@ -32,7 +24,7 @@ def gemm(call: Call) -> Tensor:
     )
     if not isinstance(right, Tensor):
         left = call.builder.lift(left)
-    pairs: list[tuple[Value, float]] = [(_product(call.builder, left, right), call.attribute("alpha", 1.0))]
+    pairs: list[tuple[Value, float]] = [(product(call.builder, left, right), call.attribute("alpha", 1.0))]
     if call.optional(2) is not None:
         pairs.append((call.value(2), call.attribute("beta", 1.0)))
     # A scaled bias is rounded before it is added.
@@ -47,14 +39,22 @@ def _transposed(value: Value) -> Value:
     return value.at(value.slots.mT) if isinstance(value, Tensor) else value.mT
 
 
-def _product(builder: Builder, left: Value, right: Value) -> Tensor:
+def product(builder: Builder, left: Value, right: Value) -> Tensor:
+    """As `numpy.matmul`."""
+    # A vector gains an axis, which the result loses again.
+    if len(left.shape) == 1:
+        result = product(builder, _indexed(left, np.s_[None, :]), right)
+        return result.at(result.slots.squeeze(-min(len(right.shape), 2)))
+    if len(right.shape) == 1:
+        result = product(builder, left, _indexed(right, np.s_[:, None]))
+        return result.at(result.slots.squeeze(-1))
     if left.shape[-1] != right.shape[-2]:
         raise UnsupportedError(f"the shapes {left.shape} and {right.shape} cannot be multiplied")
     if isinstance(left, Tensor) and not isinstance(right, Tensor):
         return _times(builder, left, right.astype(float))
     if isinstance(right, Tensor) and not isinstance(left, Tensor):
-        product = _times(builder, right.at(right.slots.mT), left.mT.astype(float))
-        return product.at(product.slots.mT)
+        result = _times(builder, right.at(right.slots.mT), left.mT.astype(float))
+        return result.at(result.slots.mT)
     raise UnsupportedError("both factors depend on the input")
 
 

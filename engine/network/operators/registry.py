@@ -29,7 +29,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        return self.node.output[0]
+        return str(self.node.output[0])
 
     @property
     def label(self) -> str:
@@ -71,7 +71,8 @@ class Call:
         return self.attribute(name, default) if self.optional(index) is None else self.constant(index)
 
 
-Lowering = Callable[[Call], Value | list[Tensor]]
+# Gives the first output, or several. None stands for one that the graph cannot hold, such as a label.
+Lowering = Callable[[Call], Value | Sequence[Tensor | None]]
 
 # By domain and type.
 OPERATORS: dict[tuple[str, str], Lowering] = {}

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from clearance.network.builder import Errors, Tensor
+from clearance.network.builder import Errors, Tensor, Value
 from clearance.network.functions import Function
 from clearance.network.heads import SIGMOID_ERROR
 from clearance.network.limits import UnsupportedError
@@ -21,7 +21,7 @@ def sigmoid(call: Call) -> Tensor:
     x = call.tensor()
     exact = call.builder.activate(x, Function.SIGMOID, call.name)
     result = call.builder.weighted_sum([(exact, 1)], Errors(absolute=SIGMOID_ERROR))
-    call.builder.mark_head(Head.SIGMOID, x, result)
+    call.builder.mark_head(Head.SIGMOID, x.slots, result)
     return result
 
 
@@ -39,7 +39,7 @@ def elu(call: Call) -> Tensor:
     builder, x, alpha = call.builder, call.tensor(), call.attribute("alpha", 1.0)
     deficit = builder.activate(builder.weighted_sum([(x, -1)], None), Function.RELU, call.name)
     curve = builder.activate(builder.weighted_sum([(deficit, -1)], None), Function.EXP, call.name)
-    pairs = [(x, 1), (deficit, 1), (curve, alpha), (np.ones(()), -alpha)]
+    pairs: list[tuple[Value, float]] = [(x, 1), (deficit, 1), (curve, alpha), (np.ones(()), -alpha)]
     return builder.weighted_sum(pairs, Errors(absolute=abs(alpha) * ELU_ERROR))
 
 
@@ -52,6 +52,4 @@ def softmax(call: Call) -> Tensor:
         classes = math.prod(x.shape[call.attribute("axis", 1) :])
     if classes != x.slots.size:
         raise UnsupportedError(f"it must span the whole tensor, not {classes} entries of {x.shape}")
-    result = call.builder.opaque(x, call.label)
-    call.builder.mark_head(Head(call.op), x, result)
-    return result
+    return call.builder.softmax(Head(call.op), x, call.label)
