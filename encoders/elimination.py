@@ -45,7 +45,7 @@ def eliminate(bounds: Bounds, targets: Indices, deadline: Deadline) -> Reduced:
 
     lower, upper = bounds.lower[graph.neurons[0]], bounds.upper[graph.neurons[0]]
     size = np.maximum(abs(lower), abs(upper))
-    # An input pinned to a decimal is a last bit wide. Its width is within the roundoff that the slack pays for.
+    # An input pinned to a decimal is a last bit wide, which is within the roundoff that the slack pays for.
     free = upper - lower > 2.0**-51 * size
     inputs = np.flatnonzero(free)
     matrix = np.zeros((len(neurons), len(inputs) + len(kept)))

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "api.embedding": ["Embedding", "encode"],
+    "api.exporting": ["Export", "export"],
     "api.verification": ["Verification", "verify"],
     "errors": ["CertificateError", "ClearanceError", "InputError", "ModelError", "QueryError", "SolverError"],
     "network.loading": ["load"],
@@ -21,6 +23,10 @@ _EXPORTS = {
 _HOMES = {name: f"{__name__}.{module}" for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
+    from clearance.api.embedding import Embedding as Embedding
+    from clearance.api.embedding import encode as encode
+    from clearance.api.exporting import Export as Export
+    from clearance.api.exporting import export as export
     from clearance.api.verification import Verification as Verification
     from clearance.api.verification import verify as verify
     from clearance.errors import CertificateError as CertificateError

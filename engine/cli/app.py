@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from clearance import __version__
-from clearance.cli import supports, verify
+from clearance.cli import export, supports, verify
 from clearance.cli.exits import Exit, GateNotMet
 from clearance.errors import ClearanceError, InputError
 
@@ -18,6 +18,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 
 # Commands, in the order that `--help` lists them: app.command()(module.function)
 app.command()(verify.verify)
+app.command()(export.export)
 app.command(context_settings=supports.SETTINGS, epilog=supports.EPILOG)(supports.supports)
 
 

@@ -1,0 +1,269 @@
+"""The Reluplex form layer by layer: sparse, named, and with the model's own weights, so nothing is rounded.
+
+Stable neurons go only where that is exact: a dead one is zero and an active one is its argument.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from clearance.arrays import Indices, Mask, Matrix, Vector
+from clearance.bounds.state import Bounds
+from clearance.deadline import Deadline
+from clearance.encoders.curves import Bands
+from clearance.network.functions import Function
+from clearance.network.graph import Activation, Affine
+from clearance.options import Encoding
+from clearance.proof.multipliers import Multipliers
+from clearance.query.formula import All, Atom, Formula
+from clearance.solvers.builder import Builder, activity
+from clearance.solvers.program import Choice, Program
+
+# Stands in for the variable of an entry that is always zero.
+_ZERO = -1
+# Derived bounds keep this many bits: an exact solver slows down with the length of its numbers.
+_BITS = 12
+
+
+class Named(NamedTuple):
+    """An entry of a node that gets a variable of its own."""
+
+    node: int
+    entry: int
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Layered:
+    """A program with its way back to the network. Its first variables are the inputs."""
+
+    program: Program
+    bounds: Bounds
+    outputs: Indices
+    # Sorted, each with the row whose dual is its multiplier.
+    neurons: Indices
+    rows: Indices
+
+    def point(self, values: Vector) -> Vector:
+        return values[: self.bounds.graph.input_size]
+
+    def multipliers(self, duals: Matrix) -> Multipliers:
+        return Multipliers(self.neurons, -duals[self.rows])
+
+    def relaxations(self, encoding: Encoding) -> list[str]:
+        """Each reason why a solution, in this encoding, may not be a run of the network."""
+        causes = {
+            "each rounding error may take any value within its bound": any(
+                error.any() for error in self.bounds.error.values()
+            ),
+            "unstable ReLUs are relaxed to triangles": encoding == Encoding.LP and len(self.program.pairs),
+            "smooth activations are enclosed by lines": not self.bounds.graph.is_piecewise_linear,
+        }
+        return [cause for cause, applies in causes.items() if applies]
+
+
+def encode(
+    bounds: Bounds,
+    formula: Formula | None,
+    deadline: Deadline,
+    *,
+    input_names: Sequence[str] = (),
+    outputs: Sequence[Named] = (),
+    minimise: bool = False,
+) -> Layered:
+    """A program whose solutions are the runs of the graph that meet the formula. The bounds must not cross.
+
+    With `minimise`, atoms are compared with a last variable, the objective, in place of zero.
+    """
+    graph = bounds.graph
+    atoms = sorted(_atoms(formula or All(())), key=lambda atom: (atom.index, atom.strict))
+    needed = [np.zeros(node.size, bool) for node in graph.nodes]
+    needed[-1][[atom.index for atom in atoms]] = True
+    for output in outputs:
+        needed[output.node][output.entry] = True
+    _trace_back(bounds, needed)
+
+    layers = _Layers(bounds, input_names or [f"X_{index}" for index in range(graph.input_size)])
+    for index in range(1, len(graph.nodes)):
+        deadline.check()
+        layers.add(index, np.flatnonzero(needed[index]))
+    builder = layers.builder
+    originals = np.array([layers.values[output.node][output.entry] for output in outputs], np.int64)
+    named = layers.copies([output.name for output in outputs], originals)
+
+    indices = np.array([atom.index for atom in atoms], np.int64)
+    forms, level = layers.values[-1][indices], np.array([_ZERO])
+    if minimise:
+        reach = 2 * max(abs(np.append(builder.lower[forms], builder.upper[forms])), default=0.0) or 1.0
+        level = builder.variables(["level"], -reach, reach)
+    rows = builder.rows(
+        [f"atom{atom.index}_{'below' if atom.strict else 'at_most'}_zero" for atom in atoms],
+        builder.sums((1.0, forms), (-1.0, level.repeat(len(atoms)))),
+        -np.inf,
+        0.0,
+    )
+    numbers = dict(zip(atoms, rows.tolist(), strict=True))
+    parts = _conjuncts(formula or All(()), numbers)
+    choices = [part for part in parts if isinstance(part, Choice)]
+    # A row that some choice names binds only there, so one that is also asserted outright needs saying again.
+    chosen = {row for choice in choices for row in choice.rows}
+    choices += [Choice(((part,),)) for part in parts if isinstance(part, int) and part in chosen]
+    program = builder.program(
+        objective=(np.arange(len(builder.names)) == level).astype(float),
+        pairs=np.concatenate(layers.pairs),
+        strict=rows[np.array([atom.strict for atom in atoms], bool)],
+        choices=tuple(choices),
+    )
+    indices, first = np.unique(indices, return_index=True)
+    neurons = np.concatenate([*layers.neurons, graph.neuron_count - graph.nodes[-1].size + indices])
+    return Layered(program, bounds, named, neurons, np.concatenate([*layers.rows, rows[first]]))
+
+
+def _atoms(formula: Formula) -> set[Atom]:
+    return {formula} if isinstance(formula, Atom) else set().union(*map(_atoms, formula.parts))
+
+
+def _conjuncts(formula: Formula, rows: dict[Atom, int]) -> tuple[int | Choice, ...]:
+    if isinstance(formula, Atom):
+        return (rows[formula],)
+    parts = tuple(_conjuncts(part, rows) for part in formula.parts)
+    return tuple(inner for part in parts for inner in part) if isinstance(formula, All) else (Choice(parts),)
+
+
+def _trace_back(bounds: Bounds, needed: list[Mask]) -> None:
+    """Mark every entry that a needed one depends on, and unmark dead neurons."""
+    for index, node in reversed(list(enumerate(bounds.graph.nodes))):
+        if isinstance(node, Activation):
+            if node.function is Function.RELU:
+                needed[index] &= bounds.upper[bounds.graph.neurons[index]] > 0
+            needed[node.source] |= needed[index]
+        elif isinstance(node, Affine):
+            for source, linear in node.terms:
+                needed[source] |= linear.absolute.transposed.apply(needed[index][:, None] * 1.0)[:, 0] > 0
+
+
+def _outward(low: Vector, high: Vector) -> tuple[Vector, Vector]:
+    """Limits with few bits, widened by a small part of the distance between them."""
+    size = np.maximum(high - low, 2.0**-30 * np.maximum(abs(low), abs(high)))
+    step = np.ldexp(1.0, np.maximum(np.frexp(size)[1] - _BITS, -1000))
+    return np.floor(low / step) * step, np.ceil(high / step) * step
+
+
+class _Layers:
+    """Adds the nodes in order, remembering the variable that holds each entry."""
+
+    def __init__(self, bounds: Bounds, input_names: Sequence[str]) -> None:
+        self.bounds, self.builder = bounds, Builder()
+        self.pairs, self.neurons = [np.empty((0, 2), np.int64)], [np.empty(0, np.int64)]
+        self.rows = [np.empty(0, np.int64)]
+        self._counts: Counter[str] = Counter()
+        lower, upper = bounds.lower[: len(input_names)], bounds.upper[: len(input_names)]
+        inputs = self.builder.variables(input_names, lower, upper)
+        self.values = [np.where((lower == 0) & (upper == 0), _ZERO, inputs)]
+        if bounds.region.ball:
+            self._add_ball(inputs[lower < upper], bounds.region.ball.centre, bounds.region.ball.radius)
+
+    def add(self, index: int, entries: Indices) -> None:
+        node = self.bounds.graph.nodes[index]
+        kind = node.function.name.lower() if isinstance(node, Activation) else "affine"
+        self._counts[kind] += 1
+        last = self.bounds.graph.nodes[-1]
+        is_atoms = isinstance(last, Activation) and (last.source, last.function) == (index, Function.IDENTITY)
+        stem = "atom" if is_atoms else f"{kind}{self._counts[kind]}_"
+        names = np.array([f"{stem}{entry}" for entry in entries], object)
+        values = np.full(node.size, _ZERO)
+        if isinstance(node, Affine) and len(entries):
+            values[entries] = self._affine(node, entries, names.tolist(), self.bounds.error[index][entries])
+        elif isinstance(node, Activation):
+            neurons = entries + self.bounds.graph.neurons[index].start
+            values[entries] = self._activation(node, neurons, self.values[node.source][entries], names)
+        self.values.append(values)
+
+    def copies(self, names: Sequence[str], originals: Indices) -> Indices:
+        builder, real = self.builder, originals != _ZERO
+        copies = builder.variables(names, builder.lower[originals] * real, builder.upper[originals] * real)
+        builder.rows(_suffixed(names, "is"), builder.sums((1.0, originals), (-1.0, copies)), 0.0, 0.0)
+        return copies
+
+    def _add_ball(self, inputs: Indices, centre: Vector, radius: float) -> None:
+        builder, names = self.builder, [self.builder.names[index] for index in inputs]
+        moves = builder.variables(_suffixed(names, "move"), 0.0, radius)
+        for sign, side in ((1.0, "up"), (-1.0, "down")):
+            block = builder.sums((sign, inputs), (-1.0, moves))
+            builder.rows(_suffixed(names, side), block, -np.inf, sign * centre[inputs])
+        builder.rows(["l1_ball"], builder.total(1.0, moves), -np.inf, radius)
+
+    def _affine(self, node: Affine, entries: Indices, names: list[str], error: Vector) -> Indices:
+        builder, bias = self.builder, node.bias[entries]
+        noise = np.full(len(entries), _ZERO)
+        noise[error > 0] = builder.variables(
+            _suffixed(np.array(names)[error > 0].tolist(), "error"), -1.0, 1.0
+        )
+        block = self._weights(node, entries, names[0]) + builder.sums((error, noise))
+        values = builder.variables(names, *_outward(*activity(block, builder.lower, builder.upper, bias)))
+        builder.rows(
+            _suffixed(names, "is"), builder.widened(block) + builder.sums((-1.0, values)), -bias, -bias
+        )
+        return values
+
+    def _weights(self, node: Affine, entries: Indices, label: str) -> csr_array:
+        """The node's rows over variables. A repeated one is copied, as adding its weights would round."""
+        builder = self.builder
+        if not node.terms:
+            return csr_array((len(entries), len(builder.names)))
+        weights = hstack([linear.to_sparse()[entries] for _, linear in node.terms], format="csr")
+        columns = np.concatenate([self.values[source] for source, _ in node.terms])[weights.indices]
+        parts = np.where(columns == _ZERO, 0.0, weights.data), np.maximum(columns, 0), weights.indptr
+        block = csr_array(parts, shape=(len(entries), len(builder.names)))
+        block.eliminate_zeros()
+        rows = np.repeat(np.arange(len(entries)), np.diff(block.indptr))
+        while True:
+            block.sort_indices()
+            repeats = np.flatnonzero((np.diff(block.indices) == 0) & (np.diff(rows) == 0)) + 1
+            if not len(repeats):
+                return block
+            originals, which = np.unique(block.indices[repeats], return_inverse=True)
+            names = [f"{builder.names[index]}_for_{label}" for index in originals]
+            block.indices[repeats] = self.copies(names, originals)[which]
+            block = builder.widened(block)
+
+    def _activation(self, node: Activation, neurons: Indices, arguments: Indices, names: Matrix) -> Indices:
+        bounds, builder = self.bounds, self.builder
+        low, high = _outward(bounds.lower[neurons], bounds.upper[neurons])
+        # An asserted atom's bound is left to its row, where an LP can exceed it and say by how much.
+        high[bounds.imposed[neurons] & (node.function is Function.IDENTITY)] = np.inf
+        # Only widths that intervals made are narrowed: inputs keep their exact box.
+        derived = arguments >= bounds.graph.input_size
+        narrowed = arguments[derived]
+        builder.lower[narrowed] = np.maximum(builder.lower[narrowed], low[derived])
+        builder.upper[narrowed] = np.minimum(builder.upper[narrowed], high[derived])
+
+        kept = bounds.unstable[neurons]
+        labels, values = [str(name) for name in names[kept]], arguments.copy()
+        if node.function.is_smooth:
+            own = builder.variables(_suffixed(labels, "argument"), low, high)
+            block, values = builder.sums((1.0, arguments), (-1.0, own)), self._curve(neurons, own, labels)
+        else:
+            values[kept] = builder.variables(labels, 0.0, high[kept])
+            cut = builder.variables(_suffixed(labels, "cut"), 0.0, -low[kept])
+            self.pairs.append(np.column_stack([values[kept], cut]))
+            block = builder.sums((1.0, arguments[kept]), (-1.0, values[kept]), (1.0, cut))
+        self.neurons.append(neurons[kept])
+        self.rows.append(builder.rows(_suffixed(labels, "is"), block, 0.0, 0.0))
+        return values
+
+    def _curve(self, neurons: Indices, arguments: Indices, names: list[str]) -> Indices:
+        builder, bands = self.builder, Bands.of(self.bounds, neurons)
+        values = builder.variables(names, bands.below[:, 0], bands.above[:, 0])
+        for band in range(1, bands.slopes.shape[1]):
+            block = builder.sums((1.0, values), (-bands.slopes[:, band], arguments))
+            builder.rows(_suffixed(names, f"band{band}"), block, bands.below[:, band], bands.above[:, band])
+        return values
+
+
+def _suffixed(names: Sequence[str], suffix: str) -> list[str]:
+    return [f"{name}_{suffix}" for name in names]

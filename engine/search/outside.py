@@ -1,0 +1,110 @@
+"""Searches that hand a branch to an outside solver, and believe as little as they can of its answer."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from clearance.arrays import Vector
+from clearance.encoders import layered, reluplex
+from clearance.encoders.elimination import eliminate
+from clearance.encoders.translation import translated
+from clearance.errors import InputError
+from clearance.options import Encoding, SearchOptions
+from clearance.query.formula import All, shortfall
+from clearance.records import Evidence, Reason
+from clearance.search.cases import close_by_cases
+from clearance.search.closing import close_leaves
+from clearance.search.task import Branch, Search, Task
+from clearance.solvers.backends import Backend, Feature, check_pairing, find_backend
+from clearance.solvers.program import Status
+from clearance.solvers.solving import solve
+
+Encoded = reluplex.Encoded | layered.Layered
+
+# Elimination fills the matrix in. Past this many entries the sparse layers are the smaller program.
+_DENSE_ENTRIES = 2**22
+# A first solution tends to lie on a tie, where it will not replay. Ask for these parts of the deepest
+# possible violation in turn: the last is the optimum, which costs as much as a proof.
+_DEPTHS = (2.0**-12, 2.0**-6, math.inf)
+
+
+def outside_search(options: SearchOptions) -> Search:
+    encoding = check_pairing(options.solver, options.encoding)
+    backend = find_backend(options.solver)
+    if encoding == Encoding.LP and not backend.exact:
+        return partial(close_by_cases, search=partial(_by_duals, backend))
+    search = partial(_by_verdict, backend, encoding)
+    return search if Feature.CHOICES in backend.accepts else partial(close_by_cases, search=search)
+
+
+def _by_duals(backend: Backend, task: Task, branch: Branch) -> bool:
+    """The solver only proposes multipliers."""
+    encoded = _encode(backend, task, branch)
+    solution = solve(backend, translated(encoded.program, Encoding.LP), task.deadline)
+    if solution.duals is not None:
+        multipliers = encoded.multipliers(solution.duals[:, None])
+        if close_leaves(task.trace, branch.bounds, np.array([branch.number]), multipliers)[0]:
+            return True
+    if solution.values is None:
+        return task.give_up(Reason.SOLVER)
+    task.replay(_point(encoded, branch, solution.values))
+    return task.give_up(Reason.RELAXATION)
+
+
+def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch) -> bool:
+    """The solver's word that a program is infeasible is taken, and recorded as the evidence."""
+    if task.trace.recording:
+        raise InputError(
+            f"the solver {backend.name} writes no certificate in the {encoding} encoding: use auto"
+        )
+    formula = All((*branch.atoms, *branch.choices))
+    least = branch.bounds.lower[task.query.atoms, None]
+    deepest = float(shortfall(formula, least)[0])
+    if branch.bounds.is_crossed or deepest > 0:
+        return True
+
+    encoded = _encode(backend, task, branch)
+    program = translated(encoded.program, encoding)
+    # The objective is one variable that lies above the atoms. Only values up to zero are violations.
+    level = program.objective > 0
+    deepest = float(program.lower[level].max(initial=deepest)) if math.isfinite(deepest) else 0.0
+    program = replace(
+        program, lower=np.where(level, deepest, program.lower), upper=np.where(level, 0.0, program.upper)
+    )
+    is_relaxed = encoding == Encoding.LP or not task.query.graph.is_piecewise_linear
+    point = None
+    for depth in _DEPTHS:
+        solution = solve(backend, program, task.deadline, deepest * depth if deepest else 0.0)
+        if solution.status is Status.INFEASIBLE and point is None:
+            # The task starts out as `checked`, which an exact solver improves on.
+            task.evidence = Evidence.EXACT if backend.exact else Evidence.SOLVER
+            return True
+        if solution.values is None:
+            break
+        task.replay(point := _point(encoded, branch, solution.values))
+        if solution.status is Status.OPTIMAL or not deepest:
+            break
+    if point is None or is_relaxed:
+        return task.give_up(Reason.SOLVER if point is None else Reason.RELAXATION)
+    task.near_miss = point
+    return task.give_up(Reason.ROUNDING)
+
+
+def _encode(backend: Backend, task: Task, branch: Branch) -> Encoded:
+    bounds = branch.bounds
+    unstable = int(bounds.unstable.sum())
+    if (
+        backend.exact
+        or branch.choices
+        or not branch.atoms
+        or not bounds.graph.is_piecewise_linear
+        or unstable * (bounds.graph.input_size + 2 * unstable) > _DENSE_ENTRIES
+    ):
+        return layered.encode(bounds, All((*branch.atoms, *branch.choices)), task.deadline, minimise=True)
+    return reluplex.encode(eliminate(bounds, branch.atom_neurons, task.deadline), branch.atom_neurons)
+
+
+def _point(encoded: Encoded, branch: Branch, values: Vector) -> Vector:
+    return np.clip(encoded.point(values), branch.bounds.region.lower, branch.bounds.region.upper)

@@ -1,0 +1,119 @@
+"""Make a program safe for solvers that ignore small coefficients and work to absolute tolerances.
+
+Powers of two scale without rounding. Whatever is dropped or rounded widens its row, so no solution is lost.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clearance.arrays import Indices, Vector
+from clearance.solvers.builder import activity
+from clearance.solvers.program import Program, Solution
+
+# SCIP and HiGHS take coefficients under 1e-9 for zero.
+_SMALLEST = 2.0**-29
+# They also treat values within 1e-6 as equal, which can cut off a thinner feasible set.
+_CLEARANCE = 2.0**-19
+# Sizes within this many powers of two of 1 need no scaling.
+_ORDINARY = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """The original's variables are `origin + units * v`, and its duals are `dual_units * y`."""
+
+    program: Program
+    origin: Vector
+    units: Vector
+    dual_units: Vector
+    objective_unit: float
+
+    def restored(self, solution: Solution) -> Solution:
+        return Solution(
+            solution.status,
+            None if solution.values is None else self.origin + self.units * solution.values,
+            None if solution.duals is None else self.dual_units * solution.duals,
+        )
+
+
+def normalised(program: Program) -> Scaled:
+    """Every continuous variable runs from 0 to about 1, and a feasible program has room inside its rows."""
+    origin = program.lower.copy()
+    origin[program.integers] = 0
+    matrix = program.sparse
+    least, most = activity(matrix, origin, origin)
+    width = program.upper - origin
+    moved = replace(
+        program,
+        lower=program.lower - origin,
+        upper=np.where((origin == 0) | (width == 0), width, np.nextafter(width, np.inf)),
+        row_lower=np.nextafter(program.row_lower - most, -np.inf),
+        row_upper=np.nextafter(program.row_upper - least, np.inf),
+    )
+    moved.row_lower[np.isinf(program.row_lower)], moved.row_upper[np.isinf(program.row_upper)] = (
+        -np.inf,
+        np.inf,
+    )
+    is_linear = not (program.exclusive and len(program.pairs)) and not len(program.integers)
+    return replace(_scaled(moved, 0, 0.0 if is_linear else _CLEARANCE), origin=origin)
+
+
+def tamed(program: Program) -> Scaled:
+    """For programs that people read: only extreme sizes are scaled, and a variable's name says if it was."""
+    scaled = _scaled(program, _ORDINARY, 0.0)
+    names = program.all_names()[0]
+    for index in np.flatnonzero(scaled.units != 1):
+        power = int(np.log2(scaled.units[index]))
+        names[index] += f"_{'over' if power > 0 else 'times'}_2p{abs(power)}"
+    return replace(scaled, program=replace(scaled.program, names=tuple(names)))
+
+
+def _scaled(program: Program, ordinary: int, clearance: float) -> Scaled:
+    sizes = np.maximum(abs(program.lower), abs(program.upper))
+    units = _unit(sizes, ordinary)
+    units[program.integers] = 1
+    matrix = program.sparse.copy()
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    matrix.data *= np.where(sizes > 0, units, 0)[matrix.indices]
+    row_units = _unit(_row_maxima(abs(matrix.data), rows, matrix.shape[0]), ordinary)
+    matrix.data /= row_units[rows]
+
+    small = abs(matrix.data) < _SMALLEST
+    lost = abs(matrix.data[small]) * (sizes / units)[matrix.indices[small]]
+    slack = 1.001 * np.bincount(rows[small], lost, matrix.shape[0]) + clearance
+    matrix.data[small] = 0
+    matrix.eliminate_zeros()
+    # A limit far out of the row's reach is brought in, before a solver takes it for infinity.
+    reach = 2 * (abs(matrix) @ (sizes / units)) + 2
+
+    def limits(values: Vector, outward: float) -> Vector:
+        with np.errstate(over="ignore"):
+            shifted = values / row_units + outward * slack
+            shifted = np.where(slack > 0, np.nextafter(shifted, outward * np.inf), shifted)
+        return np.where(np.isinf(values), values, np.clip(shifted, -reach, reach))
+
+    objective = program.objective * units
+    objective_unit = float(_unit(abs(objective).max(initial=0, keepdims=True), ordinary)[0])
+    result = replace(
+        program,
+        lower=program.lower / units,
+        upper=program.upper / units,
+        matrix=matrix,
+        row_lower=limits(program.row_lower, -1.0),
+        row_upper=limits(program.row_upper, 1.0),
+        objective=objective / objective_unit,
+    )
+    return Scaled(result, np.zeros(len(units)), units, objective_unit / row_units, objective_unit)
+
+
+def _unit(sizes: Vector, ordinary: int) -> Vector:
+    """The power of two at or just below each size, or 1 for a size that is zero or ordinary."""
+    powers = np.frexp(sizes)[1] - 1
+    return np.asarray(np.ldexp(1.0, np.where((abs(powers) > ordinary) & (sizes > 0), powers, 0)))
+
+
+def _row_maxima(values: Vector, rows: Indices, count: int) -> Vector:
+    maxima = np.zeros(count)
+    np.maximum.at(maxima, rows, values)
+    return maxima

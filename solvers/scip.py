@@ -1,0 +1,67 @@
+"""The SCIP back end. Exclusive pairs become SOS1 constraints."""
+
+from typing import Any
+
+import numpy as np
+import pyscipopt
+from pyscipopt.scip import Expr, ExprCons, Term
+
+from clearance.solvers.program import Program, Solution, Status
+
+
+def solve(program: Program, seconds: float, target: float) -> Solution:
+    if not program.needs:
+        return _solve_linear(program)
+    model = pyscipopt.Model()
+    model.hideOutput()
+    model.setParams({"limits/time": min(seconds, model.infinity()), "misc/catchctrlc": False})
+    if target > -np.inf:
+        model.setParam("limits/primal", target)
+    variables = add_program(model, program)
+    model.optimizeNogil()
+
+    status = model.getStatus()
+    if status == "memlimit":
+        raise MemoryError
+    # Every variable is bounded, so no program is unbounded.
+    if status in ("infeasible", "inforunbd"):
+        return Solution(Status.INFEASIBLE)
+    if not model.getNSols():
+        return Solution(Status.UNKNOWN)
+    best = model.getBestSol()
+    values = np.array([best[variable] for variable in variables])
+    return Solution(Status.OPTIMAL if status == "optimal" else Status.FEASIBLE, values)
+
+
+def add_program(model: Any, program: Program, prefix: str = "") -> list[Any]:
+    """Add a lowered program to a PySCIPOpt model, and return its variables."""
+    names, row_names = program.all_names()
+    kinds = np.full(len(names), "C")
+    kinds[program.integers] = "I"
+    kinds[(kinds == "I") & (program.lower == 0) & (program.upper == 1)] = "B"
+    columns = zip(names, kinds.tolist(), program.lower, program.upper, program.objective, strict=True)
+    variables = [model.addVar(prefix + name, *details) for name, *details in columns]
+    terms = [Term(variable) for variable in variables]
+    for row, entries in enumerate(program.entries()):
+        low, high = (x if np.isfinite(x) else None for x in (program.row_lower[row], program.row_upper[row]))
+        if low is not None or high is not None:
+            total = Expr({terms[column]: value for column, value in entries})
+            model.addCons(ExprCons(total, low, high), prefix + row_names[row])
+    for first, second in program.pairs:
+        model.addConsSOS1([variables[first], variables[second]], name=f"{prefix}{names[first]}_phase")
+    return variables
+
+
+def _solve_linear(program: Program) -> Solution:
+    """Straight to SCIP's LP solver: a presolved model no longer has the duals."""
+    lp = pyscipopt.LP()
+    lp.addCols(
+        [[]] * len(program.lower), *(x.tolist() for x in (program.objective, program.lower, program.upper))
+    )
+    if len(program.row_lower):
+        limits = np.clip([program.row_lower, program.row_upper], -lp.infinity(), lp.infinity())
+        lp.addRows(list(program.entries()), *limits.tolist())
+    lp.solve()
+    if lp.isOptimal():
+        return Solution(Status.OPTIMAL, np.array(lp.getPrimal()), np.array(lp.getDual()))
+    return Solution(Status.UNKNOWN if lp.getDualRay() is None else Status.INFEASIBLE)
