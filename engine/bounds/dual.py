@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from clearance.arrays import Indices, Matrix, Vector
-from clearance.bounds.dense_pass import dense_graph
+from clearance.bounds.fused_pass import flat_graph
 from clearance.bounds.state import UNDERFLOW, Bounds
 from clearance.compiling import kernel
 from clearance.network.functions import Function
@@ -99,9 +99,9 @@ def _walk_owned(
     is_plain = (
         slopes is Slopes.ADAPTIVE and not bounds.region.ball and not (objective and len(multipliers.neurons))
     )
-    if is_plain and (dense := dense_graph(bounds.graph)):
+    if is_plain and (flat := flat_graph(bounds.graph)):
         neurons, signs = (objective.neurons, objective.signs) if objective else (owners[:0], np.empty(0))
-        return dense.sums(bounds, neurons, signs, multipliers, owners, varying, lower, upper)
+        return flat.sums(bounds, neurons, signs, multipliers, owners, varying, lower, upper)
     sums = np.empty((2, len(owners)))
     step = max(16, _BLOCK_ENTRIES // max(node.size for node in bounds.graph.nodes))
     for start in range(0, len(owners), step):
@@ -138,7 +138,8 @@ def _walk(
     branches = branches or Branches(np.empty(0, np.int64), np.empty((0, count)), np.empty((0, count)))
     given = multipliers.neurons, _doubles(multipliers.values)
     limits = bounds.lower, bounds.upper, branches.neurons, _doubles(branches.lower), _doubles(branches.upper)
-    total, magnitude = sums = np.zeros((2, count))
+    sums = np.zeros((2, count))
+    total, magnitude = sums[0], sums[1]
 
     def at_affine(index: int, coefficients: Matrix) -> None:
         node = graph.nodes[index]

@@ -4,7 +4,7 @@ It forms the same sums of products as the general walk, in another order. The co
 together, so they share its bounds and skip its dead neurons, which in a small box are most of them.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -28,25 +28,30 @@ from clearance.network.graph import Affine, Graph
 from clearance.network.maps import Dense
 from clearance.proof.multipliers import Multipliers
 
-# Sparse maps are written out in full while that takes no more than this, or four times their own room.
-_SMALL_GRAPH = 2**18
+# Larger graphs are not copied. They gain little here over the general walk's matrix products.
+_MAX_WEIGHTS = 2**22
 
 
-@dataclass(frozen=True, eq=False)
-class DenseGraph:
+class FlatGraph(NamedTuple):
     """A graph as arrays. *Rows* number the entries of all nodes, end to end."""
 
-    # For each node, and once more at the end: its first row and its first term. Only affine nodes have terms.
+    # For each node, and once more at the end: its first row, and the first of its dense terms.
     first_row: Indices
     first_term: Indices
-    # For each term: its source node, and where its row-major weights start.
+    # For each dense term: its source node, and where its row-major weights start.
     terms: Indices
     weights: Vector
+    # All other terms, as one compressed sparse matrix from rows to rows.
+    first_entry: Indices
+    entry_rows: Indices
+    entry_weights: Vector
+    # For each row. Those of affine nodes have no neuron, but -1.
     bias: Vector
+    neuron_at: Indices
     # For each neuron: the row of its value, the row of its argument, and the least value of its function.
     value_row: Indices
     argument_row: Indices
-    floor: Vector
+    floors: Vector
 
     def sums(
         self,
@@ -63,57 +68,66 @@ class DenseGraph:
         slack = np.zeros(len(self.bias))
         for index, values in bounds.slack.items():
             slack[self.first_row[index] : self.first_row[index + 1]] = values
-        result = np.empty((2, len(owners)))
-        _walk(
-            *(self.first_row, self.first_term, self.terms, self.weights, self.bias, slack),
-            *(self.value_row, self.argument_row, self.floor, bounds.lower, bounds.upper),
-            *(
-                varying,
-                np.ascontiguousarray(lowers.T),
-                np.ascontiguousarray(uppers.T),
-                owners,
-                neurons,
-                signs,
-            ),
-            *(multipliers.neurons, np.ascontiguousarray(multipliers.values.T, dtype=np.float64)),
-            *(zero_rows(len(slack) + 3, np.float64), zero_rows(len(self.floor), np.float64), result),
+        lowers, uppers, values = (
+            np.ascontiguousarray(matrix.T, dtype=np.float64)
+            for matrix in (lowers, uppers, multipliers.values)
         )
+        limits = bounds.lower, bounds.upper, varying, lowers, uppers
+        work = zero_rows(len(slack) + 2, np.float64), zero_rows(len(self.floors), np.float64)
+        result = np.empty((2, len(owners)))
+        _walk(self, slack, limits, owners, neurons, signs, multipliers.neurons, values, *work, result)
         return result
 
 
-_dense_graphs: WeakKeyDictionary[Graph, DenseGraph | None] = WeakKeyDictionary()
+_flat_graphs: WeakKeyDictionary[Graph, FlatGraph | None] = WeakKeyDictionary()
 
 
-def dense_graph(graph: Graph) -> DenseGraph | None:
-    """The graph as arrays, unless it is curved, or large and sparse."""
-    if graph not in _dense_graphs:
-        _dense_graphs[graph] = _flatten(graph)
-    return _dense_graphs[graph]
+def flat_graph(graph: Graph) -> FlatGraph | None:
+    """The graph as arrays, unless it is curved or large."""
+    if graph not in _flat_graphs:
+        _flat_graphs[graph] = _flatten(graph)
+    return _flat_graphs[graph]
 
 
-def _flatten(graph: Graph) -> DenseGraph | None:
-    terms = [node.terms if isinstance(node, Affine) else () for node in graph.nodes]
-    sources, maps = [source for own in terms for source, _ in own], [m for own in terms for _, m in own]
-    starts = np.cumsum([0, *(linear.shape[0] * linear.shape[1] for linear in maps)])
-    stored = sum(linear.weights.size for linear in maps)
-    if not (maps and graph.is_piecewise_linear and starts[-1] <= max(_SMALL_GRAPH, 4 * stored)):
+def _flatten(graph: Graph) -> FlatGraph | None:
+    affine = {index: node for index, node in enumerate(graph.nodes) if isinstance(node, Affine)}
+    terms = [(index, source, linear) for index, node in affine.items() for source, linear in node.terms]
+    if not graph.is_piecewise_linear or sum(m.shape[0] * m.fan_in for _, _, m in terms) > _MAX_WEIGHTS:
         return None
     first_row = np.cumsum([0, *(node.size for node in graph.nodes)])
+    bias, neuron_at = np.zeros(first_row[-1]), np.full(first_row[-1], -1)
+    for index, node in affine.items():
+        bias[first_row[index] : first_row[index + 1]] = node.bias
+
+    dense, weights, entries = [], [np.empty(0)], [np.empty((3, 0))]
+    for index, source, linear in terms:
+        if isinstance(linear, Dense):
+            dense.append((index, source, sum(map(len, weights))))
+            weights.append(linear.weights.ravel())
+        else:
+            part = linear.to_sparse().tocoo()
+            entries.append(np.array([part.row + first_row[index], part.col + first_row[source], part.data]))
+    table = np.array(dense, np.int64).reshape(-1, 3)
+    # Sorted by hand: a sparse matrix would add up, and so round, the weights of a source used twice.
+    rows, sources, values = np.hstack(entries)
+    order = np.argsort(rows, kind="stable")
 
     def rows_of(nodes: list[int]) -> Indices:
         return np.concatenate([np.arange(first_row[node], first_row[node + 1]) for node in nodes])
 
-    return DenseGraph(
+    value_row = rows_of(list(graph.neurons))
+    neuron_at[value_row] = np.arange(len(value_row))
+    return FlatGraph(
         first_row,
-        np.cumsum([0, *map(len, terms)]),
-        np.column_stack([sources, starts[:-1]]),
-        np.concatenate(
-            [(m.weights if isinstance(m, Dense) else m.to_sparse().toarray()).ravel() for m in maps]
-        ),
-        np.concatenate(
-            [node.bias if isinstance(node, Affine) else np.zeros(node.size) for node in graph.nodes]
-        ),
-        rows_of(list(graph.neurons)),
+        np.searchsorted(table[:, 0], np.arange(len(first_row))),
+        table[:, 1:].copy(),
+        np.concatenate(weights),
+        np.searchsorted(rows[order], np.arange(len(bias) + 1)).astype(np.uint32),
+        sources[order].astype(np.uint32),
+        values[order],
+        bias,
+        neuron_at,
+        value_row,
         rows_of([0, *(node.source for node in graph.activations.values())]),
         np.where(graph.functions == Function.RELU, 0.0, -np.inf),
     )
@@ -121,20 +135,9 @@ def _flatten(graph: Graph) -> DenseGraph | None:
 
 @kernel()
 def _walk(
-    first_row: Indices,
-    first_term: Indices,
-    terms: Indices,
-    weights: Vector,
-    bias: Vector,
+    graph: FlatGraph,
     slack: Vector,
-    value_row: Indices,
-    argument_row: Indices,
-    floors: Vector,
-    shared_lower: Vector,
-    shared_upper: Vector,
-    varying: Indices,
-    lowers: Matrix,
-    uppers: Matrix,
+    limits: tuple[Vector, Vector, Indices, Matrix, Matrix],
     owners: Indices,
     targets: Indices,
     signs: Vector,
@@ -145,37 +148,30 @@ def _walk(
     result: Matrix,
 ) -> None:
     """`work` holds the coefficients on each row, and is zero between passes. `chosen` holds multipliers."""
+    first_row, first_term, terms, weights, first_entry, entry_rows, entry_weights = graph[:7]
+    bias, neuron_at, value_row, argument_row, floors = graph[7:]
+    shared_lower, shared_upper, varying, lowers, uppers = limits
     lower, upper = shared_lower.copy(), shared_upper.copy()
-    spare, at = len(bias), np.uint64  # Unsigned indices spare the test for counting from the end.
-    # Rows with a coefficient or multiplier, rows that can take one, and rows with a multiplier of their own.
-    touched, alive, explicit = (
-        np.zeros(spare + 1, np.bool_),
-        np.ones(spare, np.bool_),
-        np.zeros(spare, np.bool_),
-    )
-    rows, sources, neuron_at = (
-        np.zeros(spare + 4, np.int64),
-        np.zeros(spare + 4, np.int64),
-        np.zeros(spare, np.int64),
-    )
-    for neuron in range(len(value_row)):
-        neuron_at[value_row[neuron]] = neuron
-        alive[value_row[neuron]] = not upper[neuron] <= floors[neuron]
-    stop = 0
+    size, at = len(bias), np.uint64  # An unsigned index spares the test for counting from the end.
+    # Rows that the pass must visit, that are not dead, and that have a multiplier of their own.
+    flags, lists = np.zeros((3, size), np.bool_), np.zeros((2, size), np.int64)
+    touched, alive, explicit, rows, sources = flags[0], flags[1], flags[2], lists[0], lists[1]
+    for row in range(size):
+        alive[row] = neuron_at[row] < 0 or not upper[neuron_at[row]] <= floors[neuron_at[row]]
+    stop, owner, loaded = 0, -1, 0
     while stop < len(owners):
-        start, owner, top = stop, owners[stop], 0 if len(targets) else spare
+        loaded = loaded if owners[stop] == owner else 0
+        start, owner, top = stop, owners[stop], first_row[1] if len(targets) else size
         while stop < len(owners) and stop - start < DOUBLES and owners[stop] == owner:
             if len(targets):
                 row = argument_row[targets[stop]]
                 work[row, stop - start], touched[row], top = signs[stop], True, max(top, row)
             stop += 1
-        for place in range(len(varying)):
-            neuron = varying[place]
-            row = value_row[at(neuron)]
-            if row > top and neuron >= first_row[1]:
-                break
-            lower[at(neuron)], upper[at(neuron)] = lowers[at(owner), place], uppers[at(owner), place]
-            alive[at(row)] = not upper[at(neuron)] <= floors[at(neuron)]
+        while loaded < len(varying) and value_row[at(varying[at(loaded)])] <= top:
+            varied = at(varying[at(loaded)])
+            lower[varied], upper[varied] = lowers[at(owner), at(loaded)], uppers[at(owner), at(loaded)]
+            alive[at(value_row[varied])] = not upper[varied] <= floors[varied]
+            loaded += 1
         for column in range(start, stop):
             for place in range(len(given)):
                 if multipliers[column, place] == multipliers[column, place]:
@@ -187,22 +183,19 @@ def _walk(
 
         total = magnitude = spread(0.0)
         for node in range(len(first_row) - 2, -1, -1):
-            if first_row[node] > top:
-                continue
             count = 0
-            for row in range(first_row[node], first_row[node + 1]):
+            for row in range(first_row[node], min(first_row[node + 1], top + 1)):
                 rows[at(count)] = row
                 count += touched[at(row)]
                 touched[at(row)] = False
             for term in range(first_term[node], first_term[node + 1] if count else 0):
                 begin, end, found = first_row[terms[term, 0]], first_row[terms[term, 0] + 1], 0
                 for row in range(begin, end):
-                    sources[at(found)] = row
-                    count_it = alive[at(row)] | explicit[at(row)]
-                    touched[at(row)] |= count_it
-                    found += count_it
+                    sources[at(found)], matters = row, alive[at(row)] | explicit[at(row)]
+                    touched[at(row)] |= matters
+                    found += matters
                 origin = terms[term, 1] - first_row[node] * (end - begin) - begin
-                # Four sources at a time keep the multipliers busy. A short last group repeats its last one.
+                # Four sources at a time keep the processor busy. A short last group repeats its last one.
                 for group in range(0, found, 4):
                     a, b = sources[at(group)], sources[at(min(group + 1, found - 1))]
                     c, d = sources[at(min(group + 2, found - 1))], sources[at(min(group + 3, found - 1))]
@@ -217,22 +210,23 @@ def _walk(
                     store(work, b, on_b)
                     store(work, c, on_c)
                     store(work, d, on_d)
-            is_affine = first_term[node] < first_term[node + 1]
             for place in range(count):
                 row = rows[place]
-                outer = load(work, row)
+                outer, neuron = load(work, row), neuron_at[at(row)]
                 store(work, row, 0.0)
-                if is_affine:
+                if neuron < 0:
                     total = total + (outer * bias[at(row)] - abs(outer) * slack[at(row)])
+                    for entry in range(first_entry[at(row)], first_entry[at(row + 1)]):
+                        source = entry_rows[entry]
+                        if alive[source] | explicit[source]:
+                            store(work, source, multiply_add(outer, entry_weights[entry], load(work, source)))
+                            touched[source] = True
                     continue
-                neuron = neuron_at[at(row)]
                 low, high, floor = lower[at(neuron)], upper[at(neuron)], floors[at(neuron)]
-                size = max(abs(shared_lower[at(neuron)]), abs(shared_upper[at(neuron)]))
+                reach = max(abs(shared_lower[at(neuron)]), abs(shared_upper[at(neuron)]))
                 if node == 0:
-                    total, magnitude = (
-                        total + smaller(outer * low, outer * high),
-                        magnitude + abs(outer) * size,
-                    )
+                    total = total + smaller(outer * low, outer * high)
+                    magnitude = multiply_add(abs(outer), reach, magnitude)
                     continue
                 inner, weight = outer, abs(outer)
                 if low < floor or high <= floor or explicit[at(row)]:
@@ -249,14 +243,11 @@ def _walk(
                         ),
                         outer * max(kink, floor) - inner * kink,
                     )
-                magnitude = multiply_add(weight, size, magnitude)
+                magnitude = multiply_add(weight, reach, magnitude)
                 row = argument_row[at(neuron)]
                 store(work, row, load(work, row) + inner)
                 touched[at(row)] |= any_nonzero(inner)
-        store(work, spare + 1, total)
-        store(work, spare + 2, magnitude)
-        for column in range(start, stop):
-            result[0, column], result[1, column] = (
-                work[spare + 1, column - start],
-                work[spare + 2, column - start],
-            )
+        store(work, size, total)
+        store(work, size + 1, magnitude)
+        for lane in range(stop - start):
+            result[0, start + lane], result[1, start + lane] = work[size, lane], work[size + 1, lane]
