@@ -68,8 +68,8 @@ def _define(function: Any, emit: _Emit, arity: int = 2) -> Any:
     }
     type_callable(function)(lambda _: typers[arity])
     lower_builtin(function, _Lanes, *[types.Any] * (arity - 1))(_lowering(emit))
-    if arity == 2:
-        lower_builtin(function, types.Number, _Lanes)(_lowering(emit))
+    if arity > 1:
+        lower_builtin(function, types.Number, _Lanes, *[types.Any] * (arity - 2))(_lowering(emit))
     return function
 
 
