@@ -58,8 +58,8 @@ class Verification:
             )
         if self.verdict is Verdict.UNSAT:
             return (
-                f"No input meets every assertion, in {self.arithmetic} arithmetic (evidence: {self.evidence}). "
-                "If the query states a violation, the model is free of it."
+                f"No input meets every assertion, in {self.arithmetic} arithmetic "
+                f"(evidence: {self.evidence}). If the query states a violation, the model is free of it."
             )
         cause = "Time ran out" if self.verdict is Verdict.TIMED_OUT else f"The search stopped ({self.reason})"
         return f"{cause} with neither a proof nor a witness."

@@ -1,6 +1,6 @@
 """Matches a property's declarations with models, and joins the models in one graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -96,6 +96,19 @@ class JoinedGraph:
         if port.head and port not in self.heads:
             self.heads.append(port)
         return Place(port.node, port.start + entry, self.heads.index(port) if port.head else NO_HEAD)
+
+    def ignores(self, columns: list[int], places: Iterable[Place]) -> bool:
+        """Whether these inputs reach none of these places, nor any arithmetic that they could overflow."""
+        reached = [np.isin(np.arange(self.nodes[0].size), columns)]
+        for node in self.nodes[1:]:
+            if isinstance(node, Activation):
+                reached.append(reached[node.source])
+            elif isinstance(node, Affine):
+                reads = [linear.absolute.apply(reached[at][:, None] * 1.0) for at, linear in node.terms]
+                reached.append(sum(reads, np.zeros((node.size, 1))).ravel() > 0)
+                if node.rounding.overflow < np.inf and reached[-1].any():
+                    return False
+        return not any(reached[p.node][p.entry if p.head == NO_HEAD else slice(None)].any() for p in places)
 
     def _copy(self, network: Network, columns: Indices) -> list[int]:
         """Add a model's nodes, and return where each went."""

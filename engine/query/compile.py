@@ -100,12 +100,7 @@ class Compiler:
         box.narrow(self._rows(restriction, joined.locate))
         if box.is_empty:
             return None
-        if sides := box.open_sides():
-            column, sign = sides[0]
-            raise QueryError(
-                f"{self.binding.label(int(np.argmax(columns == column)))} has no "
-                f"{'upper' if sign > 0 else 'lower'} bound, stated or implied: every input needs both"
-            )
+        self._close(box, joined, rows, columns)
         region, lower, upper = self._region(box, columns)
         if region.is_empty:
             return None
@@ -154,11 +149,26 @@ class Compiler:
                 box.restrict((column_of[slot(right)], -1), Limit(-left, not strict))
         return box
 
+    def _close(self, box: Box, joined: JoinedGraph, rows: Rows, columns: Indices) -> None:
+        """Refuse an unbounded input, unless it is a float that nothing asserted depends on: zero will do."""
+        if not (sides := box.open_sides()):
+            return
+        unbounded = sorted({column for column, _ in sides})
+        is_free = not self._exact and not self._is_cast and len(sides) == 2 * len(unbounded)
+        if not (is_free and joined.ignores(unbounded, rows.places)):
+            column, sign = sides[0]
+            raise QueryError(
+                f"{self.binding.label(int(np.argmax(columns == column)))} has no "
+                f"{'upper' if sign > 0 else 'lower'} bound, stated or implied: every input needs both"
+            )
+        for side in sides:
+            box.restrict(side, Limit(ZERO))
+
     def _region(self, box: Box, columns: Indices) -> tuple[Region, Vector, Vector]:
         """The region, which covers the box, and the least and greatest model inputs within the box."""
         ends = [(*neighbours(limit.value), limit.is_closed) for _, limit in sorted(box.limits.items())]
         # Each has a column of negated lower bounds, and one of upper bounds.
-        below, above, is_closed = np.array(ends).T.reshape(3, box.size, 2)
+        below, above, is_closed = np.array(ends, dtype=np.float64).T.reshape(3, box.size, 2)
         inner = np.where((below == above) & (is_closed == 0), np.nextafter(below, -np.inf), below)
         floats = rounded_down(inner, self._dtype)
         if self._is_cast:

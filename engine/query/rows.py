@@ -46,9 +46,13 @@ class Row(NamedTuple):
     slack: Slack | None = None
 
     @property
+    def places(self) -> set[Place]:
+        """What the row reads, even where the terms cancel and only their rounding is left."""
+        return {place for place, _ in self.terms + (self.slack.terms if self.slack else ())}
+
+    @property
     def reads_only_inputs(self) -> bool:
-        terms = self.terms + (self.slack.terms if self.slack else ())
-        return all(place.node == 0 and place.head == NO_HEAD for place, _ in terms)
+        return all(place.node == 0 and place.head == NO_HEAD for place in self.places)
 
     @property
     def opposite_terms(self) -> Terms:
@@ -61,6 +65,10 @@ class Group:
 
     is_conjunction: bool
     parts: tuple["Rows", ...]
+
+    @property
+    def places(self) -> set[Place]:
+        return set().union(*(part.places for part in self.parts))
 
 
 Rows = Row | Group

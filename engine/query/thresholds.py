@@ -41,7 +41,7 @@ class Heads:
         self._saturated = cache(self._far_behind)
 
     def removed(self, row: Row) -> Rows:
-        places = {place for place, _ in row.terms + (row.slack.terms if row.slack else ())}
+        places = row.places
         heads = {place.head for place in places}
         if heads <= {NO_HEAD}:
             return row
@@ -91,10 +91,8 @@ class Heads:
         if self._exact:
             return _on_logits(row, ZERO)
         allowance = self._allowance(port, row, Fraction(_REACH + port.size.bit_length()))
-        read = row.terms + (row.slack.terms if row.slack else ())
-        return grouped(
-            False, [_on_logits(row, allowance), *(self._saturated(port, p.entry) for p, _ in read)]
-        )
+        saturated = (self._saturated(port, place.entry) for place in sorted(row.places))
+        return grouped(False, [_on_logits(row, allowance), *saturated])
 
     def _far_behind(self, port: Port, entry: int) -> Rows:
         others = (other for other in range(port.start, port.start + port.size) if other != entry)

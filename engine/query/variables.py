@@ -22,7 +22,7 @@ class Expression:
     __array_ufunc__ = None
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, terms: NDArray[np.object_], networks: tuple[Declaration, ...] = ()) -> None:
+    def __init__(self, terms: NDArray[Any], networks: tuple[Declaration, ...] = ()) -> None:
         self._terms = terms
         self._networks = networks
 
@@ -50,7 +50,7 @@ class Expression:
         return Expression(_array([_total(self._terms.flat)], ()), self._networks)
 
     def between(self, lower: Any, upper: Any) -> Property:
-        return (self >= lower) & (self <= upper)
+        return _compared(">=", self, lower) & _compared("<=", self, upper)
 
     def __neg__(self) -> "Expression":
         terms = [operation("-", [term]) for term in self._terms.flat]

@@ -80,15 +80,16 @@ class _Reader:
         self._meanings: dict[str, Term | Condition] = {"true": TRUE, "false": FALSE}
 
     def read(self, source: str) -> Property:
-        tokens, assertions = self._tokens, []
+        tokens = self._tokens
+        assertions: list[Condition] = []
         while tokens.position < len(tokens.words):
             tokens.expect("(")
             command = tokens.take()
             if command == "assert":
-                start = tokens.position
-                assertions.append(assertion := self._expression())
+                start, assertion = tokens.position, self._expression()
                 if not isinstance(assertion, Comparison | Junction):
                     raise tokens.error("an assertion must be a comparison, or and/or of comparisons", start)
+                assertions.append(assertion)
             elif command in ("declare-const", "declare-fun"):
                 self._declare_constant(command)
             elif command == "declare-network":

@@ -1,0 +1,20 @@
+"""VNN-LIB text for small models."""
+
+from math import prod
+
+from clearance.query.vnnlib import parse
+
+
+def text(network, assertions, element_type="real", box=(0, 1)):
+    """A version 2.0 query on flat X and Y, with every input in `box` unless that is None."""
+    inputs, outputs = (prod(ports[0].shape) for ports in (network.inputs, network.outputs))
+    bounds = [f"(and (>= X[{i}] {box[0]}) (<= X[{i}] {box[1]}))" for i in range(inputs)] if box else []
+    return (
+        "(vnnlib-version <2.0>)\n"
+        f"(declare-network N (declare-input X {element_type} [{inputs}])"
+        f" (declare-output Y {element_type} [{outputs}]))\n"
+    ) + "".join(f"(assert {assertion})\n" for assertion in [*bounds, *assertions])
+
+
+def stated(network, *assertions, **options):
+    return parse(text(network, assertions, **options))
