@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from clearance.arrays import Indices, Vector
+from clearance.bounds.cone import Cone, neighbouring
 from clearance.bounds.dual import Objective, dual_bound
 from clearance.bounds.state import LARGEST, UNDERFLOW, Bounds, PossibleOverflow
 from clearance.deadline import Deadline
@@ -17,8 +18,8 @@ Interval = tuple[Vector, Vector]
 
 # In a layer this narrow, sharpening active neurons too is cheap, and it keeps later error terms small.
 _NARROW_LAYER = 512
-# Coefficients held at once by one backward pass, per node.
-_BLOCK_ENTRIES = 2**19
+# Up to this many targets times entries of a node, a pass over the whole graph is quicker than cutting it down.
+_SMALL_PASS = 2**18
 
 
 def propagate(
@@ -101,13 +102,22 @@ def _worth_sharpening(node: Activation, lower: Vector, upper: Vector) -> Indices
 
 def _sharpen(bounds: Bounds, activation: int, entries: Indices, slopes: Slopes, deadline: Deadline) -> None:
     """Improve both bounds of some neurons in place, by backward passes with default multipliers."""
-    widest = max(node.size for node in bounds.graph.nodes[:activation])
-    block = max(8, _BLOCK_ENTRIES // (2 * widest))
-    for start in range(0, len(entries), block):
-        deadline.check()
-        neurons = entries[start : start + block] + bounds.graph.neurons[activation].start
+    graph, neurons = bounds.graph, entries + bounds.graph.neurons[activation].start
+    if not len(neurons):
+        return
+    if len(neurons) * max(node.size for node in graph.nodes[:activation]) <= _SMALL_PASS:
         signs = np.repeat([1.0, -1.0], len(neurons))
         objective = Objective.of_neurons(bounds, activation, np.tile(neurons, 2), signs)
         least, negated_most = dual_bound(bounds, objective, slopes=slopes).reshape(2, -1)
         bounds.lower[neurons] = np.maximum(bounds.lower[neurons], least)
         bounds.upper[neurons] = np.minimum(bounds.upper[neurons], -negated_most)
+        return
+    for group in neighbouring(graph, activation, neurons):
+        cone = Cone.of(bounds, group)
+        most = -cone.least(group, -np.ones(len(group)), deadline, slopes=slopes)
+        bounds.upper[group] = np.minimum(bounds.upper[group], most)
+        if graph.activations[activation].function is Function.RELU:
+            # Any finite lower bound will do for a dead neuron.
+            group = group[(bounds.upper[group] > 0) | np.isinf(bounds.lower[group])]
+        least = cone.least(group, np.ones(len(group)), deadline, slopes=slopes)
+        bounds.lower[group] = np.maximum(bounds.lower[group], least)

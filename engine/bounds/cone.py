@@ -1,0 +1,171 @@
+"""The part of a graph that can affect some neurons: their receptive fields, less dead neurons.
+
+A backward pass over the whole graph would put a zero on everything left out, and no weight changes, so
+`dual_bound` over the cone proves the same bound with a fraction of the work.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clearance.arrays import Indices, Mask, Vector
+from clearance.bounds.dual import Objective, dual_bound
+from clearance.bounds.lanes import DOUBLES
+from clearance.bounds.patches import Patches, sites_of, windows
+from clearance.bounds.state import Bounds
+from clearance.deadline import Deadline
+from clearance.network.functions import Function
+from clearance.network.graph import Activation, Affine, Graph, Input, Node
+from clearance.network.maps import Convolution, Dense, LinearMap, Sparse
+from clearance.proof.multipliers import Multipliers, Slopes
+from clearance.query.region import Ball, Region
+
+# Coefficients held at once by one backward pass, per node.
+_BLOCK_ENTRIES = 2**17
+# Enough neurons to pay for cutting out their cone.
+_GROUP = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """Its methods take neurons by their numbers in the whole graph."""
+
+    bounds: Bounds
+    # For each neuron here, its number in the whole graph; for each node, the node and entries it stands for.
+    neurons: Indices
+    origins: list[tuple[int, Indices]]
+
+    @classmethod
+    def of(cls, bounds: Bounds, targets: Indices) -> "Cone":
+        graph, kept = bounds.graph, _entries_needed(bounds, targets)
+        nodes: list[Node] = [Input(len(kept[0]))]
+        origins, renamed, neurons = [(0, kept[0])], {0: 0}, [kept[0]]
+        error: dict[int, Vector] = {}
+        slack: dict[int, Vector] = {}
+        for index in sorted(kept)[1:]:
+            node, rows = graph.nodes[index], kept[index]
+            if isinstance(node, Affine):
+                terms = tuple((renamed[at], _part(linear, rows, kept[at])) for at, linear in node.terms)
+                error[len(nodes)], slack[len(nodes)] = bounds.error[index][rows], bounds.slack[index][rows]
+                nodes.append(Affine(terms, node.bias[rows]))
+            elif isinstance(node, Activation):
+                source, offered = renamed[node.source], kept[node.source]
+                if len(offered) > len(rows):
+                    # Other nodes read more of the source than this one does.
+                    chosen = Sparse.selecting(np.searchsorted(offered, rows), len(offered))
+                    error[len(nodes)] = slack[len(nodes)] = np.zeros(len(rows))
+                    nodes.append(Affine(((source, chosen),), np.zeros(len(rows))))
+                    origins.append((index, rows))
+                    source = len(nodes) - 1
+                nodes.append(Activation(source, node.function, len(rows)))
+                neurons.append(rows + graph.neurons[index].start)
+            renamed[index] = len(nodes) - 1
+            origins.append((index, rows))
+        own, whole = np.concatenate(neurons), bounds.region
+        ball = whole.ball and Ball(whole.ball.centre[kept[0]], whole.ball.radius)
+        region = Region(whole.lower[kept[0]], whole.upper[kept[0]], ball)
+        inner = replace(bounds, graph=Graph(tuple(nodes)), region=region, error=error, slack=slack)
+        return cls(inner, own, origins).under(bounds)
+
+    def under(self, bounds: Bounds) -> "Cone":
+        """The same cone with tighter bounds on the whole graph's neurons."""
+        own = self.neurons
+        inner = replace(
+            self.bounds, lower=bounds.lower[own], upper=bounds.upper[own], imposed=bounds.imposed[own]
+        )
+        return replace(self, bounds=inner)
+
+    def least(
+        self,
+        neurons: Indices,
+        signs: Vector,
+        deadline: Deadline,
+        multipliers: Multipliers | None = None,
+        slopes: Slopes = Slopes.ADAPTIVE,
+    ) -> Vector:
+        """A proved lower bound on each sign * neuron. They all belong to one activation node."""
+        graph, own = self.bounds.graph, self.own(neurons)
+        activation = next(index for index, span in graph.neurons.items() if own.max(initial=0) < span.stop)
+        given = multipliers and Multipliers(self.own(multipliers.neurons), multipliers.values)
+        result = np.empty(len(neurons))
+        for block in self.blocks(len(neurons)):
+            deadline.check()
+            objective = Objective.of_neurons(self.bounds, activation, own[block], signs[block])
+            result[block] = dual_bound(self.bounds, objective, given and given.columns(block), slopes=slopes)
+        return result
+
+    def own(self, neurons: Indices) -> Indices:
+        """The numbers that these neurons have in the cone."""
+        own = np.searchsorted(self.neurons, neurons)
+        assert np.array_equal(self.neurons[own], neurons)
+        return own
+
+    def blocks(self, count: int) -> list[slice]:
+        """Columns in groups that suit one backward pass."""
+        widest = max(node.size for node in self.bounds.graph.nodes)
+        width = DOUBLES * max(1, _BLOCK_ENTRIES // (DOUBLES * widest))
+        return [slice(start, start + width) for start in range(0, count, width)]
+
+
+def periods(graph: Graph) -> list[int]:
+    """For each node, the number of positions in its image, or 1. Entry i lies at position i modulo that."""
+    result = [1] * len(graph.nodes)
+    for index, node in enumerate(graph.nodes):
+        if isinstance(node, Activation):
+            result[index] = result[node.source]
+        for source, linear in node.terms if isinstance(node, Affine) else ():
+            if isinstance(linear, Convolution):
+                result[index], result[source] = len(linear.table), linear.input_positions
+            elif isinstance(linear, Sparse) and linear.shape[0] == linear.shape[1]:
+                result[index] = max(result[index], result[source])
+    return result
+
+
+def neighbouring(graph: Graph, activation: int, neurons: Indices) -> list[Indices]:
+    """Some neurons of one node, in groups whose receptive fields overlap."""
+    positions = (neurons - graph.neurons[activation].start) % periods(graph)[activation]
+    ordered = neurons[np.argsort(positions, kind="stable")]
+    return [ordered[start : start + _GROUP] for start in range(0, len(ordered), _GROUP)]
+
+
+def _entries_needed(bounds: Bounds, targets: Indices) -> dict[int, Indices]:
+    graph = bounds.graph
+    wanted = np.zeros(graph.neuron_count, bool)
+    wanted[targets] = True
+    masks: dict[int, Mask] = defaultdict(bool, {index: wanted[span] for index, span in graph.neurons.items()})
+    kept = {}
+    for index in range(len(graph.nodes) - 1, -1, -1):
+        node, rows = graph.nodes[index], np.flatnonzero(masks[index])
+        if index == 0 or len(rows):
+            kept[index] = rows if len(rows) else np.zeros(1, np.int64)
+        if isinstance(node, Activation) and len(rows):
+            masks[node.source] = masks[node.source] | masks[index]
+        for source, linear in node.terms if isinstance(node, Affine) and len(rows) else ():
+            read = _columns_read(linear, rows)
+            if source in graph.activations and graph.activations[source].function is Function.RELU:
+                read &= ~(bounds.upper[graph.neurons[source]] <= 0)
+            read[0] |= not read.any()  # No node may be empty.
+            masks[source] = masks[source] | read
+    return kept
+
+
+def _columns_read(linear: LinearMap, rows: Indices) -> Mask:
+    read = np.zeros(linear.shape[1] + 1, bool)
+    if isinstance(linear, Convolution):
+        read[windows(linear, np.flatnonzero(np.bincount(sites_of(linear, rows)[0])))] = True
+    elif isinstance(linear, Sparse):
+        read[linear.matrix[rows].indices] = True
+    else:
+        read[:] = True
+    return read[:-1]
+
+
+def _part(linear: LinearMap, rows: Indices, columns: Indices) -> LinearMap:
+    if isinstance(linear, Convolution):
+        return Patches(linear, rows, columns)
+    if linear.shape == (len(rows), len(columns)):
+        return linear
+    if isinstance(linear, Dense):
+        return Dense(linear.weights[rows].take(columns, axis=1))
+    return Sparse(linear.to_sparse()[rows][:, columns])
