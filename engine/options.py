@@ -17,6 +17,13 @@ class Norm(StrEnum):
     L1 = "1"
 
 
+class Channels(StrEnum):
+    """Where a model expects an image's colours: before its rows and columns, or after."""
+
+    FIRST = "first"
+    LAST = "last"
+
+
 class Encoding(StrEnum):
     RELUPLEX = "reluplex"
     BIG_M = "big-m"
