@@ -24,7 +24,7 @@ from clearance.bounds.lanes import (
     store,
     zero_rows,
 )
-from clearance.bounds.relaxation import BLOCK, Blocks, Relaxation
+from clearance.bounds.relaxation import ABSENT, BLOCK, Blocks, Relaxation
 from clearance.bounds.state import Bounds
 from clearance.compiling import kernel
 from clearance.deadline import Deadline
@@ -282,7 +282,8 @@ def _backward(
             _multiply(r.backward, needed, r.levels[level], r.levels[level + 1], work)
         scale, count = spread(np.float32(0)), 1e-9
         for row in range(r.levels[level], r.levels[level + 1]):
-            if not needed[row // BLOCK]:
+            if not needed[row // BLOCK] or r.slots[row] == ABSENT:
+                store(work, row, 0.0)
                 continue
             inner, slot = load(work, row) if level < top else spread(np.float32(0)), r.slots[row]
             if slot >= 0:
@@ -353,7 +354,8 @@ def _ascend(
         for level in range(1, top + 1):
             _multiply(r.forward, needed, r.levels[level], r.levels[level + 1], work)
             for row in range(r.levels[level], r.levels[level + 1]):
-                if not needed[row // BLOCK]:
+                if not needed[row // BLOCK] or r.slots[row] == ABSENT:
+                    store(work, row, 0.0)
                     continue
                 height, slot = load(work, row) + r.bias[row], r.slots[row]
                 if slot >= 0:

@@ -15,6 +15,8 @@ from clearance.network.maps import Dense, LinearMap
 
 # Rows that are multiplied together. Those at one position of an image read the same entries.
 BLOCK = 4
+# In place of a slot: the row's function is the identity, or the row is dead or has no bearing.
+LINEAR, ABSENT = -1, -2
 # Building takes about 50 bytes for each weight.
 _MOST_WEIGHTS = 2**25
 
@@ -39,7 +41,7 @@ class Relaxation(NamedTuple):
     slack: Vector
     # The first row of each level, and the end. No row depends on another of its level.
     levels: Indices
-    # Each row's slot, or -1 if its function is the identity; each slot's row, function and neuron.
+    # Each row's slot, and each slot's row, function and neuron.
     slots: Indices
     rows: Indices
     functions: Indices
@@ -53,7 +55,7 @@ class Relaxation(NamedTuple):
     def within(self, cone: Cone) -> "Relaxation":
         """With slots for the neurons of a narrower cone alone. It serves to bound that cone's targets."""
         kept = np.flatnonzero(np.isin(self.neurons, cone.neurons, kind="table"))
-        slots = np.full_like(self.slots, -1)
+        slots = np.where(self.slots == LINEAR, LINEAR, ABSENT)
         slots[self.rows[kept]] = np.arange(len(kept))
         return self._replace(
             slots=slots, rows=self.rows[kept], functions=self.functions[kept], neurons=self.neurons[kept]
@@ -116,7 +118,7 @@ def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, R
 
     own = np.flatnonzero(tracked[cone.neurons] | cone.bounds.unstable)
     rows = np.concatenate([row_of[index] for index in graph.neurons]).astype(np.int64)[own]
-    slots = np.full(levels[-1], -1)
+    slots = np.full(levels[-1], LINEAR)
     slots[rows] = np.arange(len(rows))
     low, high, ball = (
         cone.bounds.lower[graph.neurons[0]],
