@@ -31,7 +31,7 @@ def ask(request):
     def answer(onnx_model, *assertions, **declared):
         network = clearance.load(onnx_model)
         written = stated(network, *assertions, **declared)
-        result = clearance.verify(network, written, solver=solver, attack=attack, timeout=30, jobs=1)
+        result = clearance.verify(network, written, solver=solver, attack=attack, timeout=5, jobs=1)
         if result.verdict == "sat":
             assert np.array_equal(result.witness["Y"], network.run(result.witness["X"])["y"].ravel())
         return result

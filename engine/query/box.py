@@ -54,7 +54,8 @@ class Box:
             count = len(self.limits)
             self._propagate(rows, backwards)
             backwards = not backwards
-        if not self.is_empty and self.open_sides() and (isinstance(rows, Row) or rows.parts):
+        unbounded = {column for column, _ in self.open_sides()}
+        if unbounded and not self.is_empty and unbounded <= {place.entry for place in rows.places}:
             self._optimise(rows)
 
     def settled(self, row: Row) -> Rows:

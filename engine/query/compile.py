@@ -118,7 +118,7 @@ class Compiler:
         atoms, formula = atoms_of(rows, joined.nodes)
         graph = with_atoms(Graph(tuple(joined.nodes)), atoms)
         over_reals = (graph, formula) if self._exact else None
-        replay = Replay(self.binding, columns, box, lower, upper, self._dtype, equal, over_reals)
+        replay = Replay(self.binding, condition, columns, box, lower, upper, self._dtype, equal, over_reals)
         return Query(graph, region, formula, self.arithmetic, replay)
 
     def _rows(self, condition: Condition, locate: Callable[[Variable], Place]) -> Rows:

@@ -13,11 +13,10 @@ from clearance.arrays import Indices, Vector
 from clearance.network.graph import Affine, Graph
 from clearance.query.binding import Binding
 from clearance.query.box import Box
-from clearance.query.cases import is_bound
 from clearance.query.floats import nearest
 from clearance.query.formula import All, Atom, Formula
 from clearance.query.judging import holds
-from clearance.query.property import REAL, Condition, conjuncts
+from clearance.query.property import REAL, Condition
 from clearance.query.query import Witness
 from clearance.query.rows import Row
 
@@ -35,6 +34,8 @@ class Replay:
     """The `replay` of a compiled query."""
 
     binding: Binding
+    # What this query's case asks beyond its box. Most candidates fail here, before the whole is judged.
+    remainder: Condition
     # The input column that each slot reads.
     columns: Indices
     box: Box
@@ -76,6 +77,8 @@ class Replay:
         for pivot, weights, constant in reversed(self._pivots):
             value = constant + sum(w * (reals.get(c) or Fraction(point[c])) for c, w in weights.items())
             point[pivot] = nearest(value, self.dtype.name)
+            if np.isinf(point[pivot]):
+                break
             if self._is_real[pivot] and value != float(point[pivot]):
                 reals[pivot] = value
         return point, reals
@@ -95,10 +98,8 @@ class Replay:
             if not all(np.isfinite(result).all() for result in results.values()):
                 return None
             values |= {name: result.tolist() for name, result in results.items()}
-            if not all(holds(part, values) for part in self._conditions[0]):
+            if not (holds(self.remainder, values) and holds(self.binding.property.condition, values)):
                 return None
-        if not all(holds(part, values) for part in self._conditions[1]):
-            return None
         if self.over_reals and not _meets(*self.over_reals, shown):
             return None
         return Witness(shown, self._tensors(shown, results, bool(reals)), self._note(reals))
@@ -141,14 +142,6 @@ class Replay:
         if any(member.network.uses_reference for member in self.binding.members):
             notes.append("ONNX Runtime cannot run this model, so ONNX's reference evaluator replayed it.")
         return " ".join(notes) or None
-
-    @cached_property
-    def _conditions(self) -> tuple[list[Condition], list[Condition]]:
-        """What a candidate may well miss, and then the bounds that it was moved into."""
-        parts: tuple[list[Condition], list[Condition]] = [], []
-        for part in conjuncts(self.binding.property.condition):
-            parts[is_bound(part, self.binding.first_slots)].append(part)
-        return parts
 
     @cached_property
     def _is_real(self) -> NDArray[np.bool_]:
