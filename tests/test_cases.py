@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import clearance
+from clearance.solvers.backends import _BUILT_IN
 from support.models import mlp, model, node
 from support.queries import stated
 
-SOLVERS = ["auto"]
+SOLVERS = ["auto", *(backend.name for backend in _BUILT_IN)]
 
 IDENTITY = mlp([1])
 PAIR = mlp([np.eye(2)])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from loky import cpu_count
 from numpy.typing import NDArray
 
 from clearance.deadline import Deadline
@@ -20,6 +21,7 @@ from clearance.query.query import Query
 from clearance.query.vnnlib import read
 from clearance.records import Evidence, Reason, Verdict
 from clearance.search.decision import Decision, decide
+from clearance.solvers.backends import check_pairing
 
 Models = Network | Source | Mapping[str, Network | Source]
 
@@ -104,8 +106,9 @@ def search_options(
         raise InputError(f"the encoding must be one of {', '.join(Encoding)}, not {encoding}")
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
-    threads = jobs or os.cpu_count() or 1
-    return SearchOptions(solver, Encoding(encoding) if encoding else None, attack, seed, threads=threads)
+    encoding = Encoding(encoding) if encoding else None
+    check_pairing(solver, encoding)
+    return SearchOptions(solver, encoding, attack, seed, threads=jobs or cpu_count())
 
 
 def prepare(

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from clearance.arrays import Indices, Vector
+from clearance.arrays import Indices, Matrix, Vector
 from clearance.errors import QueryError
 from clearance.network.graph import Graph
 from clearance.network.model import Network
@@ -171,14 +171,15 @@ class Compiler:
         below, above, is_closed = np.array(ends, dtype=np.float64).T.reshape(3, box.size, 2)
         inner = np.where((below == above) & (is_closed == 0), np.nextafter(below, -np.inf), below)
         floats = rounded_down(inner, self._dtype)
+        outer: Matrix = above
         if self._is_cast:
-            above = -rounded_down(-above, self._dtype)
+            outer = -rounded_down(-above, self._dtype)
         elif not self._exact:
-            above = inner if self._is_mixed else floats
-        if not np.isfinite(above).all():
-            slot = int(np.argmax(~np.isfinite(above).all(axis=1)[columns]))
+            outer = inner if self._is_mixed else floats
+        if not np.isfinite(outer).all():
+            slot = int(np.argmax(np.isinf(outer[columns]).sum(axis=1)))
             raise QueryError(f"a bound on {self.binding.label(slot)} is too large for floating point")
-        return Region(0 - above[:, 0], above[:, 1].copy()), 0 - floats[:, 0], floats[:, 1].copy()
+        return Region(0 - outer[:, 0], outer[:, 1].copy()), 0 - floats[:, 0], floats[:, 1].copy()
 
     def _with_cast(self, row: Row) -> Row:
         """The graph's inputs are the rounded values, but the row speaks of the real ones."""
