@@ -92,6 +92,7 @@ _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(abs, _call("fabs"), 1)
+square_root = _define(lambda: None, _call("sqrt"), 1)
 # The second operand wins if either is NaN.
 smaller = _define(lambda: None, lambda builder, a, b: _choose(builder, a, b, a, b))
 larger = _define(lambda: None, lambda builder, a, b: _choose(builder, b, a, a, b))

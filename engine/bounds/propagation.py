@@ -50,6 +50,19 @@ def propagate(
     return bounds
 
 
+def with_error_terms(known: Bounds) -> Bounds:
+    """The same finite bounds, with the error terms that they imply."""
+    bounds, inputs = replace(known, error={}, slack={}), known.graph.neurons[0]
+    ranges = [(known.lower[inputs], known.upper[inputs])]
+    for index, node in enumerate(known.graph.nodes):
+        if isinstance(node, Affine):
+            ranges.append(_affine_range(bounds, index, node, ranges))
+        elif isinstance(node, Activation):
+            span = known.graph.neurons[index]
+            ranges.append(_image(node.function, known.lower[span], known.upper[span], known.roundoff))
+    return bounds
+
+
 def _direct_images_of_inputs(graph: Graph) -> set[int]:
     """Nodes whose intervals over a box cannot be improved: one map of inputs that were at most rescaled."""
     rescaled, direct = {0}, {0}
