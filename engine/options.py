@@ -42,3 +42,16 @@ class SearchOptions:
     steps: int | None = None
     restarts: int | None = None
     threads: int = 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How one input's distortion is found, or its radius certified."""
+
+    search: SearchOptions = SearchOptions()
+    method: str = "exact"
+    compare: tuple[str, ...] = ()
+    # The relative width at which the search for a radius stops.
+    tolerance: float = 1e-3
+    # Seconds for each method.
+    timeout: float | None = 60.0

@@ -2,20 +2,33 @@
 
 import numpy as np
 
-from clearance.arrays import Indices, Matrix
+from clearance.arrays import Matrix
 from clearance.deadline import Deadline
 from clearance.options import SearchOptions
-from clearance.query.formula import All, AnyOf, Atom, Formula, shortfall
+from clearance.query.formula import AnyOf, Formula, binding_atoms, shortfall
 from clearance.query.query import Query
 from clearance.query.region import Region
 
 
-def attack(query: Query, options: SearchOptions, deadline: Deadline) -> Matrix:
-    """Points of the region, as columns, that came closest to meeting the formula."""
+def attack(query: Query, options: SearchOptions, deadline: Deadline, effort: float = 1) -> Matrix:
+    """Points of the region, as columns, that came closest to meeting the formula. Time grows with `effort`."""
+    goals = query.formula.parts if isinstance(query.formula, AnyOf) else (query.formula,)
+    steps = options.steps or int(20 * effort**0.5)
+    restarts = options.restarts or int(max(2, 8 // max(len(goals), 1)) * effort**0.5)
+    starts = _starts(query.region, len(goals) * restarts, np.random.default_rng(options.seed))
+    return descend(query, goals, starts, steps, deadline)
+
+
+def descend(
+    query: Query,
+    goals: tuple[Formula, ...],
+    points: Matrix,
+    steps: int,
+    deadline: Deadline,
+    head_start: int = 0,
+) -> Matrix:
+    """The best point on each column's way down. Columns take the goals in turn. A head start shortens steps."""
     graph, formula = query.graph, query.formula
-    goals = formula.parts if isinstance(formula, AnyOf) else (formula,)
-    steps, restarts = options.steps or 30, options.restarts or 2
-    points = _starts(query.region, len(goals) * restarts, np.random.default_rng(options.seed))
     best, least = points.copy(), np.full(points.shape[1], np.inf)
     for step in range(steps):
         deadline.check()
@@ -23,14 +36,12 @@ def attack(query: Query, options: SearchOptions, deadline: Deadline) -> Matrix:
         gaps = shortfall(formula, values[-1])
         better = gaps < least
         best[:, better], least[better] = points[:, better], gaps[better]
-        if least.min(initial=np.inf) < 0:
-            break
         weights = np.zeros_like(values[-1])
         for index, goal in enumerate(goals):
             columns = np.arange(index, points.shape[1], len(goals))
-            weights[_binding_atoms(goal, values[-1][:, columns]), columns] = 1
+            weights[binding_atoms(goal, values[-1][:, columns]), columns] = 1
         corners = lowest_points(query.region, graph.gradient(values, len(values) - 1, weights))
-        points = points + (corners - points) * (2 / (step + 3))
+        points = points + (corners - points) * (2 / (step + head_start + 3))
     return best
 
 
@@ -52,12 +63,3 @@ def lowest_points(region: Region, gradients: Matrix) -> Matrix:
 def _starts(region: Region, count: int, rng: np.random.Generator) -> Matrix:
     corners = lowest_points(region, rng.standard_normal((len(region.lower), count)))
     return region.centre[:, None] + (corners - region.centre[:, None]) * rng.random(corners.shape)
-
-
-def _binding_atoms(formula: Formula, atoms: Matrix) -> Indices:
-    """For each column, the atom whose value is the formula's shortfall."""
-    if isinstance(formula, Atom) or not formula.parts:
-        return np.full(atoms.shape[1], formula.index if isinstance(formula, Atom) else 0)
-    gaps = np.array([shortfall(part, atoms) for part in formula.parts])
-    chosen = gaps.argmax(axis=0) if isinstance(formula, All) else gaps.argmin(axis=0)
-    return np.array([_binding_atoms(part, atoms) for part in formula.parts])[chosen, np.arange(len(chosen))]

@@ -67,8 +67,8 @@ Node = Input | Affine | Activation
 class Graph:
     """Nodes in topological order, referring to each other by position.
 
-    *Neurons* number the things that a search bounds and splits: first the inputs, then the *arguments* of each
-    activation in turn.
+    *Neurons* number the things that a search bounds and splits: first the inputs, then the *arguments* of
+    each activation in turn.
     """
 
     nodes: tuple[Node, ...]
@@ -97,7 +97,7 @@ class Graph:
     def functions(self) -> Indices:
         """Each neuron's function. Inputs count as the identity."""
         kinds = [Function.IDENTITY, *(node.function for node in self.activations.values())]
-        return np.repeat(kinds, [self.nodes[index].size for index in self.neurons])
+        return np.repeat(np.array(kinds, np.int64), [self.nodes[index].size for index in self.neurons])
 
     @cached_property
     def is_piecewise_linear(self) -> bool:
@@ -117,13 +117,19 @@ class Graph:
                 values.append(total)
         return values
 
-    def gradient(self, values: list[Matrix], node: int, weights: Matrix) -> Matrix:
+    def gradient(
+        self,
+        values: list[Matrix],
+        node: int,
+        weights: Matrix,
+        at_affine: Callable[[int, Matrix], None] | None = None,
+    ) -> Matrix:
         """The input gradient of each column of `weights` times a node, at the points that gave `values`."""
 
         def chain(index: int, coefficients: Matrix) -> Matrix:
             return coefficients * self.activations[index].function.slope(values[index])
 
-        return self.pull_back(node, weights, chain)
+        return self.pull_back(node, weights, chain, at_affine)
 
     def pull_back(
         self,

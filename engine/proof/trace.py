@@ -63,4 +63,7 @@ class Trace:
         return 0
 
     def roll_back(self, mark: int) -> None:
-        """Forget every step since the mark, from every thread."""
+        """Forget every step since the mark, from every thread. Mark 0 is the start of the present proof."""
+
+    def conclude(self, radius: float) -> None:
+        """The steps so far refute a change of this size, superseding any earlier proof. A new one may follow."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clearance.arrays import Matrix, Vector
+from clearance.arrays import Indices, Matrix, Vector
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,12 @@ def shortfall(formula: Formula, atoms: Matrix) -> Vector:
     if isinstance(formula, All):
         return np.asarray(parts.max(axis=0, initial=-np.inf))
     return np.asarray(parts.min(axis=0, initial=np.inf))
+
+
+def binding_atoms(formula: Formula, atoms: Matrix) -> Indices:
+    """For each column, the atom whose value is the formula's shortfall."""
+    if isinstance(formula, Atom) or not formula.parts:
+        return np.full(atoms.shape[1], formula.index if isinstance(formula, Atom) else 0)
+    gaps = np.array([shortfall(part, atoms) for part in formula.parts])
+    chosen = gaps.argmax(axis=0) if isinstance(formula, All) else gaps.argmin(axis=0)
+    return np.array([binding_atoms(part, atoms) for part in formula.parts])[chosen, np.arange(len(chosen))]

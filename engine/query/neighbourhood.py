@@ -45,6 +45,13 @@ class Neighbourhood:
         total = math.fsum(changes)
         return math.nextafter(total, math.inf) if math.fsum([*changes, -total]) > 0 else total
 
+    def pulled_in(self, point: Vector, radius: float) -> Vector:
+        """A point of the domain moved towards the centre until it is within the radius, rounding aside."""
+        if self.norm is Norm.INF:
+            return np.asarray(np.clip(point, self.centre - radius, self.centre + radius))
+        distance = float(abs(point - self.centre).sum())
+        return point if distance <= radius else self.centre + (point - self.centre) * (radius / distance)
+
     def admissible(self, point: Vector, radius: float) -> Vector | None:
         """A point close to this one that the model's type can hold, in the domain and within the radius."""
         inside = np.clip(point, self.lower, self.upper)
@@ -56,8 +63,7 @@ class Neighbourhood:
             distance = self.distance(rounded.astype(np.float64))
             if distance <= radius:
                 break
-            excess = self.distance(inside) / radius if radius else math.inf
-            inside = self.centre + (inside - self.centre) * (1 - shrink) / max(excess, 1.0)
+            inside = self.pulled_in(inside, radius * (1 - shrink))
             rounded = inside.astype(self.dtype)
             overshot = abs(rounded - self.centre) > abs(inside - self.centre)
             rounded = np.where(overshot, np.nextafter(rounded, self.centre.astype(self.dtype)), rounded)

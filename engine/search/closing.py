@@ -3,17 +3,40 @@
 import numpy as np
 
 from clearance.arrays import Indices, Mask
-from clearance.bounds.dual import Branches, dual_bound
+from clearance.bounds.dual import Branches, Objective, dual_bound
 from clearance.bounds.state import Bounds
+from clearance.proof.exact import rational_candidates, refutes_exactly
 from clearance.proof.multipliers import Multipliers
 from clearance.proof.trace import Trace
+from clearance.search.task import Branch
+
+
+def refuted(bounds: Bounds, multipliers: Multipliers, branches: Branches | None = None) -> Mask:
+    """Which branches their columns of multipliers prove empty."""
+    # Nothing reaches the layers after the last multiplier, so the pass can start there.
+    graph, last = bounds.graph, multipliers.neurons.max(initial=0)
+    node = next(index for index, span in graph.neurons.items() if last < span.stop)
+    nothing = Objective(node, np.zeros((graph.nodes[node].size, multipliers.values.shape[1])))
+    return dual_bound(bounds, nothing, multipliers, branches) > 0
 
 
 def close_leaves(
     trace: Trace, bounds: Bounds, numbers: Indices, multipliers: Multipliers, branches: Branches | None = None
 ) -> Mask:
     """Which of these branches their columns of multipliers really refute. Those are reported as closed."""
-    closed = dual_bound(bounds, None, multipliers, branches) > 0
+    closed = refuted(bounds, multipliers, branches)
     if trace.recording and closed.any():
         trace.close(numbers[closed], multipliers.columns(np.flatnonzero(closed)))
     return closed
+
+
+def close_marginal(trace: Trace, branch: Branch, multipliers: Multipliers) -> bool:
+    """Retry in rationals a branch whose one column of multipliers came within rounding of refuting it."""
+    bounds = branch.bounds
+    strict = np.array([branch.neuron_of(atom) for atom in branch.atoms if atom.strict], np.int64)
+    claim = bounds.graph, bounds.region, bounds.arithmetic, bounds.lower, bounds.upper, strict
+    for candidate in rational_candidates(bounds.graph, multipliers):
+        if refutes_exactly(*claim, candidate):
+            trace.close_exactly(branch.number, candidate)
+            return True
+    return False

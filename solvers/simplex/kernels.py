@@ -64,7 +64,7 @@ class Walk(NamedTuple):
     reals: Matrix
     integers: Indices
     counts: Indices
-    cutoff: Vector
+    cutoff: Vector  # The cutoff, and the share of the whole tree that the reported leaves stand for.
     gains: Matrix  # Per variable: the sum and the weight of observed gains, relative to their estimates.
     splits: Indices  # (node, pair). The children of the i-th are numbered `first + 2 i` and one more.
     leaf_numbers: Indices
@@ -118,7 +118,12 @@ def _combine(matrix: Matrix, weights: Vector, ends: Indices, used: Indices, resu
         result[index] = 0.0
     for start in range(0, count, 4):
         last = count - 1
-        a, b, c, d = used[start], used[min(start + 1, last)], used[min(start + 2, last)], used[min(start + 3, last)]
+        a, b, c, d = (
+            used[start],
+            used[min(start + 1, last)],
+            used[min(start + 2, last)],
+            used[min(start + 3, last)],
+        )
         wa, wb, wc, wd = weights[a], weights[b] * (b != a), weights[c] * (c != b), weights[d] * (d != c)
         end = max(max(ends[a], ends[b]), max(ends[c], ends[d])) if len(ends) else matrix.shape[1]
         ra, rb, rc, rd = matrix[a], matrix[b], matrix[c], matrix[d]
@@ -288,7 +293,7 @@ def _ratio_test(work: Scratch, slope: float, guess: float) -> tuple[int, float, 
             low, low_drop, low_moment, low_count = trial, dropped, moment, count
         else:
             high, high_count = trial, count
-        if high < UNLIMITED and (high_count - low_count <= 12 or high - max(low, 0.0) < 1e-13 * (1 + high)):
+        if high < UNLIMITED and (high_count - low_count <= 12 or high - max(low, 0.0) < 1e-13 * high + 1e-22):
             break
         if low > 1e15:
             return -1, 0.0, 0.0
@@ -332,7 +337,9 @@ def _endless_step(work: Scratch, slope: float, needed: float) -> tuple[float, fl
 
 
 @_lean
-def _exchange(columns: Columns, basis: Basis, work: Scratch, position: int, entering: int, step: float) -> None:
+def _exchange(
+    columns: Columns, basis: Basis, work: Scratch, position: int, entering: int, step: float
+) -> None:
     """Flip the variables that the step passed, and swap one into the basis."""
     leaving, to_zero = basis.basic[position], basis.value[position] < 0
     for variable in range(len(basis.cost)):
@@ -415,7 +422,7 @@ def _estimate(columns: Columns, basis: Basis, vertex: int, tune: Vector) -> floa
     price = max(-basis.cost[basis.key[pair]], 0.0) + 1e-7
     own = max(_weight(columns, basis, vertex), 0.0)
     other = max(_weight(columns, basis, columns.vertices[pair, 0] + columns.vertices[pair, 1] - vertex), 0.0)
-    return price ** tune[0] * own ** tune[1] * other ** tune[2]
+    return price * np.sqrt(own * other)
 
 
 @_lean
@@ -487,12 +494,15 @@ def _report_leaf(columns: Columns, basis: Basis, walk: Walk) -> None:
     for pair in range(len(basis.key)):
         first, second = columns.vertices[pair, 0], columns.vertices[pair, 1]
         walk.leaf_zeros[leaf, pair] = (basis.width[first] == 0) + 2 * (basis.width[second] == 0)
+    walk.cutoff[1] += 0.5 ** basis.tags[DEPTH]
     walk.counts[LEAVES] += 1
     walk.counts[LEVEL] -= 1
 
 
 @_lean
-def start(columns: Columns, walk: Walk, work: Scratch, costs: Vector, widths: Vector, right_side: Vector) -> None:
+def start(
+    columns: Columns, walk: Walk, work: Scratch, costs: Vector, widths: Vector, right_side: Vector
+) -> None:
     """Fill level 0 with the basis of the rows' own slacks, every other variable at its cheaper end."""
     for index in range(walk.reals.shape[1]):
         walk.reals[0, index] = 0.0
@@ -517,15 +527,28 @@ def start(columns: Columns, walk: Walk, work: Scratch, costs: Vector, widths: Ve
     for row in range(rows):
         slack = len(costs) - rows + row
         basis.basic[row], basis.position[slack], basis.side[slack] = slack, row, 0.0
-        basis.inverse[row, row], basis.norm[row] = -1.0, 1.0
+        basis.inverse[row, row] = -1.0
         basis.value[row] -= right_side[row]
+    # A pivot in a row with no costly variable gains nothing, and the first few would wander. Lead with the others.
+    for variable in range(len(costs)):
+        if abs(costs[variable]) > 0.5:
+            _add_column(columns, variable, 1.0, work.shift)
+    for row in range(rows):
+        basis.norm[row], work.shift[row] = (1e-12 if work.shift[row] else 1.0), 0.0
     basis.bound[1] = 0.01
     basis.tags[DEPTH], basis.tags[PENDING] = 0, -1
 
 
 @_lean
 def explore(
-    columns: Columns, walk: Walk, work: Scratch, first: int, pivots: int, depth: int, minimising: bool, tune: Vector
+    columns: Columns,
+    walk: Walk,
+    work: Scratch,
+    first: int,
+    pivots: int,
+    depth: int,
+    minimising: bool,
+    tune: Vector,
 ) -> int:
     """Search depth first, for about this many pivots. Each level of the stack is a node that is still open.
 
@@ -533,7 +556,7 @@ def explore(
     two cases the search lowers the cutoff to the bound if it is `minimising`, and otherwise returns the point.
     """
     counts, limit = walk.counts, 200 + 20 * len(columns.ends)
-    pivots += counts[PIVOTS]
+    pivots, deepest = pivots + counts[PIVOTS], 0
     while counts[LEVEL] >= 0:
         level = counts[LEVEL]
         if level + 1 == len(walk.reals):
@@ -564,12 +587,12 @@ def explore(
         if vertex < 0:
             _write_point(columns, basis, walk.point)
             _report_leaf(columns, basis, walk)
-            walk.cutoff[1] = basis.bound[0]
             if not minimising:
                 return SOLUTION
             walk.cutoff[0] = min(walk.cutoff[0], basis.bound[0])
             continue
-        if basis.bound[0] > walk.cutoff[1] or counts[SPLITS] == 0:
+        if basis.tags[DEPTH] >= deepest and not minimising:
+            deepest = basis.tags[DEPTH] + 1
             _write_point(columns, basis, walk.point)
         pair, child = columns.pair_of[vertex], first + 2 * counts[SPLITS]
         walk.splits[counts[SPLITS], 0], walk.splits[counts[SPLITS], 1] = basis.tags[NUMBER], pair

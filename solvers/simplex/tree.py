@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from clearance.arrays import Indices, Matrix, Vector
+from clearance.deadline import Deadline
 from clearance.solvers.simplex import kernels
 from clearance.solvers.simplex.kernels import LEAVES, LEVEL, NODES, NUMBER, PIVOTS, SPLITS, Scratch, Walk
-from clearance.solvers.simplex.layout import UNLIMITED, Layout
+from clearance.solvers.simplex.layout import Layout
 
 # Leaves and splits that one burst can report, and so the branch numbers that it may use.
 BATCH = 256
@@ -16,13 +17,16 @@ NUMBERS_PER_BURST = 2 * BATCH
 _ENTRIES_PER_BURST = 2e8
 # A bound must clear the cutoff by this share of the objective's range, to survive a rigorous check.
 _SAFETY = 1e-10
-TUNE = np.array([1.0, 1.0, 1.0, 0.98, 1.0, 0, 0, 0, 100, 1.5])
+# Scaled objectives lie within [-1, 1], so a bound above this shows that there is no point at all.
+_NO_POINT = 2.0
+TUNE = np.array([1.0, 1.0, 1.0, 0.9, 1.0, 8, 2, 2, 5, 1.5])
 
 
 @dataclass(frozen=True, eq=False)
 class Burst:
     """Splits (node, pair), whose children are numbered in order, and leaves, with one column each."""
 
+    first_number: int
     splits: Indices
     leaves: Indices
     duals: Matrix
@@ -30,6 +34,8 @@ class Burst:
     zeros: Indices
     # Whether the last leaf is no proof but a point that meets every constraint.
     solved: bool
+    # How much of the tree the leaves stand for, if every split were even.
+    share: float
 
 
 class Tree:
@@ -59,6 +65,9 @@ class Tree:
             np.empty((BATCH, len(columns.vertices)), np.int8),
             np.zeros(count),
         )
+        # Far too small to move a bound, yet enough to stop the pivots cycling among variables that cost nothing.
+        self._tie_breakers = (np.arange(count) * 0.618034 % 1 + 0.5) * (_SAFETY / 16 / count)
+        self._tie_breakers[len(layout.slots) :] = 0
         self._burst_pivots = int(_ENTRIES_PER_BURST / (rows * (count + 3 * rows) + 20_000)) + 1
         self._scale, self._constant, self._depth, self._minimising = 1.0, 0.0, 0, False
 
@@ -81,10 +90,10 @@ class Tree:
         widths = layout.widths.copy()
         if zeros is not None:
             widths[layout.slots[zeros]] = 0
-        kernels.start(layout.columns, self._walk, self._work, costs / self._scale, widths, layout.right_side)
+        costs = costs / self._scale + self._tie_breakers
+        kernels.start(layout.columns, self._walk, self._work, costs, widths, layout.right_side)
         self._walk.integers[0, NUMBER - 3], self._walk.counts[LEVEL] = number, 0
-        # Scaled objectives lie within [-1, 1], so a bound above 2 shows that there is no point at all.
-        self._walk.cutoff[:] = min((cutoff - self._constant) / self._scale + _SAFETY, 2.0), UNLIMITED
+        self._walk.cutoff[0] = min((cutoff - self._constant) / self._scale + _SAFETY, _NO_POINT)
         return self
 
     @property
@@ -105,25 +114,42 @@ class Tree:
         return (float(self._walk.cutoff[0]) - 2 * _SAFETY) * self._scale + self._constant
 
     @property
+    def found(self) -> bool:
+        """When minimising with no cutoff, whether there was any point."""
+        return bool(self._walk.cutoff[0] < _NO_POINT)
+
+    @property
     def point(self) -> Vector:
-        """The last solution, or else the optimum of a recent node."""
+        """The last solution, or else the optimum of a recent deep node."""
         return self.layout.values(self._walk.point)
 
     def advance(self, first_number: int = 0) -> Burst:
         """Search for a few milliseconds, numbering new nodes from `first_number`."""
-        self._walk.counts[[LEAVES, SPLITS]] = 0
+        self._walk.counts[LEAVES] = self._walk.counts[SPLITS] = self._walk.cutoff[1] = 0
         settings = first_number, self._burst_pivots, self._depth, self._minimising, TUNE
-        while (end := kernels.explore(self.layout.columns, self._walk, self._work, *settings)) == kernels.STACK_FULL:
+        while (
+            end := kernels.explore(self.layout.columns, self._walk, self._work, *settings)
+        ) == kernels.STACK_FULL:
             self._deepen()
         walk = self._walk
         leaves = walk.counts[LEAVES]
         return Burst(
+            first_number,
             walk.splits[: walk.counts[SPLITS]].copy(),
             walk.leaf_numbers[:leaves].copy(),
             (walk.leaf_duals[:leaves] * (self.layout.row_scale * self._scale)).T,
             walk.leaf_zeros[:leaves].T.copy(),
             end == kernels.SOLUTION,
+            float(walk.cutoff[1]),
         )
+
+    def finish(self, deadline: Deadline) -> Burst:
+        """Search to the end, and return the last burst. For a program that needs no split, that is all of it."""
+        while True:
+            deadline.check()
+            burst = self.advance()
+            if not self.open_nodes:
+                return burst
 
     def give_away(self) -> "Tree":
         """Hand the shallowest open node to a new tree, for another thread. Needs two open nodes."""

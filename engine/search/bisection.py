@@ -1,0 +1,172 @@
+"""The exact method: a binary search on the radius that spends its probes well.
+
+A polished attack is usually the optimum already, so the first probe goes just under it, where one proof closes
+the bracket. If that proof is dear, probes climb from below instead, so that a time-out leaves a good bracket.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from clearance.arrays import Vector
+from clearance.attacks.descent import attack
+from clearance.bounds.state import PossibleOverflow
+from clearance.deadline import Deadline
+from clearance.options import Settings
+from clearance.proof.trace import Trace
+from clearance.query.robustness import Robustness
+from clearance.records import Kind, Reason, Verdict
+from clearance.search.bracket import Bracket
+from clearance.search.decision import Decision, decide
+from clearance.search.polish import polish, rounding_allowance
+from clearance.search.relaxations import RELAXATIONS
+from clearance.search.task import Found, Task
+
+# The share of the time, and the most seconds, that the first probe under the witness gets.
+_FIRST_SHARE, _FIRST_SECONDS = 0.05, 6.0
+# Each rung of the climb should take about this many times as long as the last.
+_CLIMB = 6.0
+
+
+class Exact:
+    kind = Kind.LOWER
+
+    def decide(
+        self, problem: Robustness, radius: float, settings: Settings, deadline: Deadline, trace: Trace
+    ) -> Decision:
+        return decide(problem.query(radius), settings.search, deadline, trace)
+
+    def narrow(self, bracket: Bracket, settings: Settings, deadline: Deadline, trace: Trace) -> None:
+        _Bisection(bracket, settings, deadline, trace).run()
+
+
+@dataclass(eq=False)
+class _Bisection:
+    bracket: Bracket
+    settings: Settings
+    deadline: Deadline
+    trace: Trace
+    # The least radius that ended undecided, with time to spare. No probe goes there again.
+    ceiling: float = math.inf
+    # The least radius at which rounding alone might alter the prediction.
+    blurred: float = math.inf
+    # The witness's own allowance for rounding.
+    allowance: float = 0.0
+
+    def run(self) -> None:
+        bracket, tolerance = self.bracket, self.settings.tolerance
+        self._start_from_relaxation()
+        if self.settings.search.attack:
+            self._attack()
+        # The (radius, seconds) of the last two proofs, and of the lowest probe that outran its share of the time.
+        rungs, too_dear = [(bracket.lower, 0.0)], (math.inf, 0.0)
+        setbacks = 0
+        while not bracket.is_minimal(tolerance) and bracket.lower < bracket.cap:
+            self.deadline.check()
+            radius, seconds = self._highest_useful(setbacks), self.deadline.remaining
+            if radius <= bracket.lower:
+                return
+            if too_dear[0] == math.inf:
+                seconds = min(seconds * _FIRST_SHARE, _FIRST_SECONDS)
+            else:
+                radius, seconds = _next_rung(rungs, too_dear, radius, seconds)
+            clock = Deadline(seconds, within=self.deadline)
+            verdict = self._probe(radius, clock)
+            if verdict is Verdict.UNSAT:
+                rungs = [rungs[-1], (radius, clock.elapsed)]
+            elif verdict is Verdict.TIMED_OUT:
+                too_dear = radius, clock.elapsed
+            setbacks = setbacks + 1 if verdict in (Verdict.SAT, Verdict.UNKNOWN) else 0
+        if bracket.witness is None and math.isfinite(bracket.lower):
+            bracket.reason = Reason.RADIUS_CAP
+
+    def _start_from_relaxation(self) -> None:
+        relaxed = Bracket(self.bracket.problem)
+        try:
+            RELAXATIONS["crown"].narrow(
+                relaxed, replace(self.settings, tolerance=0.1), self.deadline, Trace()
+            )
+        finally:
+            if not self.trace.recording:
+                self.bracket.proved(relaxed.lower)
+        if self.trace.recording and relaxed.lower > 0:
+            self._probe(min(relaxed.lower, relaxed.cap), self.deadline)
+
+    def _attack(self) -> None:
+        """Double the radius until the attack succeeds."""
+        bracket, options = self.bracket, self.settings.search
+        radius = bracket.lower or bracket.problem.linear_estimate()[1] / 2
+        while bracket.witness is None and radius < bracket.cap:
+            radius = min(2 * radius, bracket.cap)
+            query = bracket.problem.query(radius)
+            try:
+                Task(query, options, self.deadline).offer(attack(query, options, self.deadline))
+            except Found as found:
+                bracket.found(found.witness)
+                self._polish(found.witness.point)
+
+    def _highest_useful(self, setbacks: int) -> float:
+        """The radius whose proof would end the search or, after several that failed, halve the gap."""
+        bracket, tolerance = self.bracket, self.settings.tolerance
+        top = min(bracket.upper, self.ceiling)
+        if top == math.inf:
+            return min(2 * bracket.lower or bracket.problem.linear_estimate()[1], bracket.cap)
+        if top < bracket.upper and top - bracket.lower <= tolerance * top or top < 1e-300:
+            return 0.0
+        closing = top * (1 - 0.9 * tolerance) - (
+            self.allowance if top in (bracket.upper, self.blurred) else 0
+        )
+        if top < bracket.upper and top != self.blurred or setbacks > 3 or closing <= bracket.lower:
+            if bracket.lower == 0:
+                return top / 16 if setbacks < 16 else 0.0
+            return (bracket.lower + top) / 2 if top - bracket.lower > tolerance * top / 2 else 0.0
+        return closing
+
+    def _probe(self, radius: float, clock: Deadline) -> Verdict:
+        bracket = self.bracket
+        decision = decide(bracket.problem.query(radius), self.settings.search, clock, self.trace)
+        if decision.verdict is Verdict.UNSAT:
+            self.trace.conclude(radius)
+            bracket.proved(radius, decision.evidence)
+            return decision.verdict
+        self.trace.roll_back(0)
+        if decision.witness:
+            bracket.found(decision.witness)
+            self._polish(decision.witness.point)
+        elif decision.verdict is Verdict.UNKNOWN:
+            self.ceiling, bracket.reason = radius, decision.reason
+            if decision.near_miss is not None:
+                self.blurred = radius
+                self._polish(decision.near_miss)
+        return decision.verdict
+
+    def _polish(self, point: Vector) -> None:
+        bracket = self.bracket
+        with suppress(PossibleOverflow):
+            for witness in polish(bracket.problem, point, self.settings.tolerance, self.deadline):
+                bracket.found(witness)
+            if bracket.witness:
+                self.allowance = rounding_allowance(bracket.problem, bracket.witness.point, self.deadline)
+                bracket.rounding = self.allowance + max(0.0, bracket.upper - self.blurred)
+                bracket.reason = bracket.reason or Reason.ROUNDING
+
+
+def _next_rung(
+    rungs: list[tuple[float, float]], too_dear: tuple[float, float], top: float, remaining: float
+) -> tuple[float, float]:
+    """The next radius of the climb and its seconds, taking a proof's time to grow exponentially with the radius."""
+    (radius, seconds), (before, seconds_before) = rungs[-1], rungs[0]
+    if radius >= too_dear[0] or too_dear[1] < 2 * seconds:
+        growth = 0.0
+    elif seconds == 0:
+        return (radius + min(too_dear[0], top)) / 2, remaining / 3
+    else:
+        growth = math.log(too_dear[1] / seconds) / (too_dear[0] - radius)
+    if seconds_before > 0 and seconds > seconds_before:
+        growth = max(growth, math.log(seconds / seconds_before) / (radius - before))
+    growth = max(growth, 1 / (top - radius))
+    at_top = seconds * math.exp(min(growth * (top - radius), 50))
+    if at_top <= min(remaining * 0.7, max(_CLIMB**2 * seconds, remaining / 8)):
+        return top, remaining if at_top > remaining / 8 else remaining * 0.7
+    aim = min(max(_CLIMB * seconds, remaining / 50), remaining * 0.6)
+    return min(top, radius + max(math.log(aim / seconds), 0.1) / growth), min(remaining, 5 * aim)

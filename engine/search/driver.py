@@ -1,0 +1,138 @@
+"""Run methods on one input, and turn what they find into its record."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from clearance.deadline import Deadline, OutOfTime
+from clearance.options import Settings
+from clearance.proof.trace import Trace
+from clearance.query.query import Witness
+from clearance.query.robustness import Robustness
+from clearance.records import (
+    Certification,
+    CertifyStatus,
+    Comparison,
+    Distortion,
+    DistortionStatus,
+    Kind,
+    Reason,
+    Verdict,
+)
+from clearance.search.bracket import Bracket
+from clearance.search.decision import Decision
+from clearance.search.methods import METHODS
+
+Outcome = TypeVar("Outcome")
+
+_STOPPED = (Reason.TIMEOUT, Reason.INTERRUPTED, Reason.MEMORY)
+_STATUSES = {Verdict.UNSAT: CertifyStatus.ROBUST, Verdict.SAT: CertifyStatus.VULNERABLE}
+
+
+def minimal_distortion(problem: Robustness, settings: Settings, trace: Trace | None = None) -> Distortion:
+    """The best bracket that the chosen method reaches, also at a time-out or Ctrl-C."""
+    trace, compare = trace or Trace(), {}
+    if already := problem.misclassification():
+        bracket, seconds, status = Bracket(problem, 0.0, 0.0, already), 0.0, DistortionStatus.MISCLASSIFIED
+    else:
+        bracket, seconds = _narrowed(problem, settings.method, settings, trace)
+        for name in settings.compare if bracket.reason is not Reason.INTERRUPTED else ():
+            other, spent = _narrowed(problem, name, settings, Trace())
+            value = other.lower if METHODS[name].kind is Kind.LOWER else other.upper
+            compare[name] = Comparison(METHODS[name].kind, value, other.reason not in _STOPPED, spent)
+            if settings.method == "exact" and not trace.recording:
+                # A relaxation that happens to be tight can land nearer the truth than the last probe did.
+                bracket.proved(other.lower, other.evidence)
+            if other.reason is Reason.INTERRUPTED:
+                bracket.reason = other.reason
+                break
+        status = DistortionStatus.BRACKET
+        if bracket.lower == math.inf:
+            status = DistortionStatus.UNREACHABLE
+        elif bracket.is_minimal(settings.tolerance):
+            status = DistortionStatus.MINIMAL
+    is_open = status is DistortionStatus.BRACKET or bracket.reason is Reason.INTERRUPTED
+    return Distortion(
+        status=status,
+        lower=bracket.lower,
+        upper=bracket.upper if bracket.witness else None,
+        rounding=bracket.rounding,
+        evidence=bracket.evidence,
+        reason=bracket.reason if is_open else None,
+        compare=compare,
+        seconds=seconds,
+        **_description(problem, bracket.witness),
+    )
+
+
+def certify_radius(
+    problem: Robustness, radius: float, settings: Settings, trace: Trace | None = None
+) -> Certification:
+    """Whether any change within the radius alters the prediction."""
+    trace, clock, compare = trace or Trace(), Deadline(), {}
+    if already := problem.misclassification():
+        decision, status, seconds = Decision(Verdict.SAT, already), CertifyStatus.MISCLASSIFIED, clock.elapsed
+    else:
+        decision, seconds = _decided(problem, radius, settings.method, settings, trace), clock.elapsed
+        status = _STATUSES.get(decision.verdict, CertifyStatus.UNKNOWN)
+        if decision.verdict is Verdict.UNSAT:
+            trace.conclude(radius)
+    reason = decision.reason
+    for name in () if already else settings.compare:
+        if reason is not Reason.INTERRUPTED:
+            other = _decided(problem, radius, name, settings, Trace())
+            compare[name] = _STATUSES.get(other.verdict, CertifyStatus.UNKNOWN)
+            reason = other.reason if other.reason is Reason.INTERRUPTED else reason
+    return Certification(
+        radius=radius,
+        status=status,
+        evidence=decision.evidence,
+        reason=reason,
+        compare=compare,
+        seconds=seconds,
+        **_description(problem, decision.witness),
+    )
+
+
+def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace) -> tuple[Bracket, float]:
+    bracket, deadline = Bracket(problem), Deadline(settings.timeout)
+    if isinstance(
+        stop := _unless_stopped(partial(METHODS[method].narrow, bracket, settings, deadline, trace)), Reason
+    ):
+        bracket.reason = stop
+    return bracket, deadline.elapsed
+
+
+def _decided(problem: Robustness, radius: float, method: str, settings: Settings, trace: Trace) -> Decision:
+    outcome = _unless_stopped(
+        partial(METHODS[method].decide, problem, radius, settings, Deadline(settings.timeout), trace)
+    )
+    return Decision(Verdict.UNKNOWN, reason=outcome) if isinstance(outcome, Reason) else outcome
+
+
+def _unless_stopped(work: Callable[[], Outcome]) -> Outcome | Reason:
+    try:
+        return work()
+    except OutOfTime:
+        return Reason.TIMEOUT
+    except KeyboardInterrupt:
+        return Reason.INTERRUPTED
+    except MemoryError:
+        return Reason.MEMORY
+
+
+def _description(problem: Robustness, witness: Witness | None) -> dict[str, Any]:
+    """The fields that both kinds of record share."""
+    ports = problem.network.inputs
+    shape = ports[0].shape if len(ports) == 1 else (-1,)
+    return {
+        "label": problem.label,
+        "target": problem.target,
+        "norm": problem.neighbourhood.norm,
+        "arithmetic": problem.arithmetic,
+        "adversarial_label": problem.predicted(witness.tensors) if witness else None,
+        "witness": np.reshape(witness.point, shape).astype(problem.neighbourhood.dtype) if witness else None,
+    }

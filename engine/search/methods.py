@@ -1,0 +1,31 @@
+"""Every method that `--method` and `--compare` can name."""
+
+from typing import Protocol
+
+from clearance.deadline import Deadline
+from clearance.options import Settings
+from clearance.proof.trace import Trace
+from clearance.query.robustness import Robustness
+from clearance.records import Kind
+from clearance.search.bisection import Exact
+from clearance.search.bracket import Bracket
+from clearance.search.decision import Decision
+from clearance.search.relaxations import RELAXATIONS
+
+
+class Method(Protocol):
+    """Either call may raise `OutOfTime`."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    def decide(
+        self, problem: Robustness, radius: float, settings: Settings, deadline: Deadline, trace: Trace
+    ) -> Decision:
+        """Can a change within this radius alter the prediction?"""
+
+    def narrow(self, bracket: Bracket, settings: Settings, deadline: Deadline, trace: Trace) -> None:
+        """Improve the bracket as far as this method can, and leave in it the reason for any gap."""
+
+
+METHODS: dict[str, Method] = {**RELAXATIONS, "exact": Exact()}

@@ -1,0 +1,62 @@
+"""The complete search for a few hundred unstable ReLUs: branch and bound on our own simplex.
+
+Loose bounds in deeper layers are what makes such a tree large. So the search runs on a budget, and each time
+that runs out it tightens those bounds by deeper searches of their own and starts again.
+"""
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from clearance.attacks.descent import attack
+from clearance.encoders.elimination import Reduced, eliminate
+from clearance.encoders.reluplex import encode
+from clearance.options import Encoding
+from clearance.search.cases import close_by_cases
+from clearance.search.relu_split.exploration import Exploration, OverBudget
+from clearance.search.relu_split.tightening import tighten_layers
+from clearance.search.task import Branch, Task
+
+# The depth of the first tightening, and what each later one adds. Four more levels about double its cost.
+_FIRST_DEPTH, _DEEPER = 2, 4
+
+
+def search(task: Task, branch: Branch) -> bool:
+    """Refute a branch of a piecewise-linear graph, choices and all."""
+    layers = [branch.bounds.unstable[span].sum() for span in branch.bounds.graph.neurons.values()]
+    deep = sum(np.trim_zeros(layers, "f")[1:])
+    exact = task.options.encoding is not Encoding.LP
+    # About twice what the first tightening would cost.
+    budget = 4.0 * deep * (sum(layers) + 100) if deep and exact else np.inf
+    for attempt in count():
+        mark = task.trace.mark()
+        try:
+            return close_by_cases(task, branch, _Attempt(budget, exact))
+        except OverBudget:
+            task.trace.roll_back(mark)
+        if task.options.attack:
+            harder = replace(task.options, seed=task.options.seed + attempt + 1)
+            task.offer(attack(task.query, harder, task.deadline, effort=4 * 2**attempt))
+        branch, pivots = tighten_layers(task, branch, _FIRST_DEPTH + attempt * _DEEPER)
+        budget = max(1.5 * budget, 1.0 * pivots)
+    raise AssertionError
+
+
+class _Attempt:
+    """Searches the cases of one branch, which share their elimination."""
+
+    def __init__(self, budget: float, exact: bool) -> None:
+        self._budget, self._exact = budget, exact
+        self._reduced: Reduced | None = None
+
+    def __call__(self, task: Task, case: Branch) -> bool:
+        if self._reduced is None:
+            atoms = np.arange(task.query.atoms.start, task.query.atoms.stop)
+            self._reduced = eliminate(case.bounds, atoms, task.deadline)
+        encoded = encode(replace(self._reduced, bounds=case.bounds), case.atom_neurons, exclusive=self._exact)
+        exploration = Exploration(case, encoded, self._budget)
+        closed = exploration.run(task)
+        # Starting again would now throw this work away too.
+        self._budget += 2 * exploration.pivots
+        return closed

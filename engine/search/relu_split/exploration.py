@@ -1,0 +1,105 @@
+"""Refute one conjunction of atoms by branch and bound on the simplex, checking its leaves in batches."""
+
+import queue
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clearance.bounds.dual import Branches
+from clearance.encoders.reluplex import Encoded
+from clearance.proof.multipliers import Multipliers
+from clearance.records import Reason
+from clearance.search.closing import close_leaves, close_marginal
+from clearance.search.relu_split.leaves import branches_of, report_splits
+from clearance.search.task import Branch, Task
+from clearance.search.threads import in_threads
+from clearance.solvers.simplex.layout import Layout
+from clearance.solvers.simplex.tree import NUMBERS_PER_BURST, Burst, Tree
+
+# A search that has closed this share of its tree may overrun its budget this many times.
+_PROMISING, _OVERRUN = 0.02, 8
+
+
+class OverBudget(Exception):
+    """The search took more pivots than it was given, and is better off starting again with tighter bounds."""
+
+
+@dataclass(eq=False)
+class Exploration:
+    branch: Branch
+    encoded: Encoded
+    budget: float = np.inf
+    pivots: int = 0
+    progress: float = 0.0
+    all_closed: bool = True
+
+    def run(self, task: Task) -> bool:
+        tree = Tree(Layout.of(self.encoded.program)).start(self.branch.number, cutoff=0)
+        # Most trees end within a burst or two, sooner than threads could help.
+        while tree.open_nodes and (task.options.threads == 1 or tree.nodes < 200):
+            self._advance(task, tree)
+        if tree.open_nodes:
+            self._share(task, tree)
+        return self.all_closed
+
+    def _share(self, task: Task, root: Tree) -> None:
+        waiting: queue.Queue[Tree] = queue.Queue()
+        waiting.put(root)
+
+        def work(task: Task) -> None:
+            while waiting.unfinished_tasks:
+                task.deadline.check()
+                try:
+                    tree = waiting.get(timeout=0.002)
+                except queue.Empty:
+                    continue
+                while tree.open_nodes:
+                    if waiting.unfinished_tasks < task.options.threads and tree.open_nodes > 1:
+                        waiting.put(tree.give_away())
+                    self._advance(task, tree)
+                waiting.task_done()
+
+        in_threads(task, work)
+
+    def _advance(self, task: Task, tree: Tree, *, retry: bool = True) -> None:
+        task.deadline.check()
+        if self.pivots > self.budget * (_OVERRUN if self.progress > _PROMISING else 1):
+            raise OverBudget
+        before = tree.pivots
+        burst = tree.advance(task.trace.fresh(NUMBERS_PER_BURST))
+        self.pivots += tree.pivots - before
+        self.progress += burst.share
+        report_splits(task.trace, self.encoded, burst)
+        if len(burst.leaves):
+            multipliers, leaves = self.encoded.multipliers(burst.duals), branches_of(self.encoded, burst)
+            closed = close_leaves(task.trace, self.branch.bounds, burst.leaves, multipliers, leaves)
+            for leaf in np.flatnonzero(~closed):
+                if retry and not (burst.solved and leaf == len(closed) - 1):
+                    self._solve_afresh(task, tree.layout, burst, leaf)
+                else:
+                    self._settle(task, tree, burst.leaves[leaf], multipliers, leaves, leaf)
+        if tree.open_nodes and tree.nodes:
+            task.offer(self.encoded.point(tree.point)[:, None])
+
+    def _solve_afresh(self, task: Task, layout: Layout, burst: Burst, leaf: int) -> None:
+        """The simplex closed this leaf and the check did not, so its inverse had drifted."""
+        held = (burst.zeros[:, [leaf]] & [1, 2]) > 0
+        tree = Tree(layout).start(burst.leaves[leaf], cutoff=0, zeros=layout.program.pairs[held])
+        while tree.open_nodes:
+            self._advance(task, tree, retry=False)
+
+    def _settle(
+        self, task: Task, tree: Tree, number: int, multipliers: Multipliers, leaves: Branches, leaf: int
+    ) -> None:
+        """A leaf that stays open holds a witness, misses one by exactly nothing, or is beyond deciding."""
+        point = self.encoded.point(tree.point)
+        task.replay(point)
+        bounds = self.branch.bounds.narrowed(leaves.neurons, leaves.lower[:, leaf], leaves.upper[:, leaf])
+        marginal = replace(self.branch, number=int(number), bounds=bounds)
+        if self.all_closed and close_marginal(task.trace, marginal, multipliers.columns(np.array([leaf]))):
+            return
+        if self.encoded.program.exclusive:
+            task.near_miss = point
+        self.all_closed = task.give_up(
+            Reason.ROUNDING if self.encoded.program.exclusive else Reason.RELAXATION
+        )

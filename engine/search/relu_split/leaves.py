@@ -1,0 +1,26 @@
+"""What the simplex reports, in terms of the network's neurons."""
+
+import numpy as np
+
+from clearance.bounds.dual import Branches
+from clearance.encoders.reluplex import Encoded
+from clearance.proof.trace import Trace
+from clearance.solvers.simplex.tree import Burst
+
+
+def branches_of(encoded: Encoded, burst: Burst) -> Branches:
+    """Each leaf's bounds on the kept neurons. Holding h at zero means z <= 0, and holding g means z >= 0."""
+    bounds, kept = encoded.reduced.bounds, encoded.reduced.kept
+    lower, upper = bounds.lower[kept, None], bounds.upper[kept, None]
+    return Branches(
+        kept,
+        np.where(burst.zeros & 2, np.maximum(lower, 0), lower),
+        np.where(burst.zeros & 1, np.minimum(upper, 0), upper),
+    )
+
+
+def report_splits(trace: Trace, encoded: Encoded, burst: Burst) -> None:
+    if trace.recording and len(burst.splits):
+        nodes, pairs = burst.splits.T
+        children = burst.first_number + 2 * np.arange(len(nodes))
+        trace.split(nodes, encoded.reduced.kept[pairs], np.zeros(len(nodes)), children)

@@ -1,0 +1,114 @@
+"""Tighten a layer's bounds by LP, or by a short branch and bound over the layers before it."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from clearance.arrays import Indices, Vector
+from clearance.bounds.dual import Branches
+from clearance.encoders.elimination import eliminate
+from clearance.encoders.reluplex import Encoded, encode
+from clearance.network.functions import Function
+from clearance.proof.multipliers import Multipliers
+from clearance.search.closing import refuted
+from clearance.search.relu_split.leaves import branches_of, report_splits
+from clearance.search.task import Branch, Task
+from clearance.search.threads import in_threads
+from clearance.solvers.simplex.layout import Layout
+from clearance.solvers.simplex.tree import NUMBERS_PER_BURST, Burst, Tree
+
+
+def tighten_layers(task: Task, branch: Branch, depth: int) -> tuple[Branch, int]:
+    """Tighten every unstable ReLU that has another before it, by searches of about this depth; 0 is the LP.
+
+    Also returns the pivots that it took.
+    """
+    pivots = 0
+    for index, node in branch.bounds.graph.activations.items():
+        bounds, span = branch.bounds, branch.bounds.graph.neurons[index]
+        neurons = span.start + np.flatnonzero(bounds.unstable[span])
+        if node.function is not Function.RELU or not len(neurons) or bounds.is_crossed:
+            continue
+        if not (bounds.unstable | bounds.imposed)[: span.start].any():
+            continue
+        # The triangle's height depends most on the bound that is nearer to zero, so that one goes deeper.
+        extents = np.column_stack([-bounds.lower[neurons], bounds.upper[neurons]])
+        leverage = 2 * extents[:, ::-1] / extents.sum(axis=1, keepdims=True)
+        depths = np.clip(np.rint(depth + 6 * np.log2(leverage + 1e-9)), 0, 2 * depth).astype(np.int64)
+        signs = np.tile([1.0, -1.0], len(neurons))
+        branch, spent = _tighten(task, branch, np.repeat(neurons, 2), signs, depths.ravel())
+        branch, pivots = task.propagated(branch), pivots + spent
+    return branch, pivots
+
+
+def _tighten(
+    task: Task, branch: Branch, neurons: Indices, signs: Vector, depths: Indices
+) -> tuple[Branch, int]:
+    """Raise the lower bound of each sign * neuron, by a search of the given depth. Both signs of a neuron adjoin.
+
+    Each new bound is a split of the branch whose far side is refuted.
+    """
+    encoded = encode(eliminate(branch.bounds, np.unique(neurons), task.deadline), np.empty(0, np.int64))
+    layout = Layout.of(encoded.program)
+    forms, constants = encoded.forms(neurons)
+    constants = signs * constants - encoded.reduced.slack[encoded.reduced.rows(neurons)]
+    known = np.where(signs > 0, branch.bounds.lower[neurons], -branch.bounds.upper[neurons])
+    proved, queue, lock = known.copy(), iter(range(len(neurons))), threading.Lock()
+    number, pivots = branch.number, 0
+
+    def work(task: Task) -> None:
+        nonlocal number, pivots
+        tree = Tree(layout)
+        for index in queue:
+            neuron, sign = int(neurons[index]), signs[index]
+            if proved[index ^ 1] >= 0:
+                continue
+            children = task.trace.fresh(2)
+            far, near = (children, children + 1) if sign > 0 else (children + 1, children)
+            # Once the sign is settled the neuron is stable, and there is nothing more to gain.
+            enough = -1e-6 * known[index] - constants[index]
+            tree.start(
+                far, objective=sign * forms[index], cutoff=enough, depth=depths[index], minimising=True
+            )
+            bursts = []
+            while tree.open_nodes:
+                task.deadline.check()
+                bursts.append(tree.advance(task.trace.fresh(NUMBERS_PER_BURST)))
+            value = tree.least + constants[index] + 1e-8 * known[index]
+            if value <= known[index] * (1 - 1e-5):
+                continue
+            closings = [_refute_beyond(encoded, burst, neuron, sign, value) for burst in bursts]
+            if None in closings:
+                continue
+            proved[index] = value
+            with lock:
+                task.trace.split(*(np.array([part]) for part in (number, neuron, sign * value, children)))
+                number = near
+                for burst, multipliers in zip(bursts, closings, strict=True):
+                    assert multipliers is not None
+                    report_splits(task.trace, encoded, burst)
+                    task.trace.close(burst.leaves, multipliers)
+        with lock:
+            pivots += tree.pivots
+
+    in_threads(task, work)
+    return replace(branch, number=number, bounds=branch.bounds.tightened(neurons, signs, proved)), pivots
+
+
+def _refute_beyond(
+    encoded: Encoded, burst: Burst, neuron: int, sign: float, value: float
+) -> Multipliers | None:
+    """Multipliers that refute sign * neuron <= value in each leaf, or None if one of them fails."""
+    bounds, leaves, count = encoded.reduced.bounds, branches_of(encoded, burst), len(burst.leaves)
+    low, high = (bounds.lower[neuron], value) if sign > 0 else (-value, bounds.upper[neuron])
+    neurons = np.append(leaves.neurons, neuron)
+    multipliers = Multipliers(
+        neurons, np.vstack([encoded.multipliers(burst.duals).values, np.full(count, sign)])
+    )
+    beyond = Branches(
+        neurons,
+        np.vstack([leaves.lower, np.full(count, low)]),
+        np.vstack([leaves.upper, np.full(count, high)]),
+    )
+    return multipliers if not count or refuted(bounds, multipliers, beyond).all() else None
