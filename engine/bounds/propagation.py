@@ -86,10 +86,15 @@ def _affine_range(bounds: Bounds, index: int, node: Affine, ranges: list[Interva
         )
         radius += spread[:, 0]
         reach += spread[:, 1]
-    error = node.approximation.relative * reach + node.approximation.absolute
+    size = (
+        np.minimum(reach, node.size_within_ball(ball.centre, ball.radius))
+        if (ball := bounds.region.ball)
+        else reach
+    )
+    error = node.approximation.relative * size + node.approximation.absolute
     limit = LARGEST
     if bounds.arithmetic is not Arithmetic.REAL:
-        error += node.rounding.relative * (reach + error) + node.rounding.absolute
+        error += node.rounding.relative * (size + error) + node.rounding.absolute
         limit = min(limit, node.rounding.overflow)
     bounds.error[index] = error * (1 + bounds.roundoff)
     bounds.slack[index] = slack = bounds.error[index] + bounds.roundoff * (reach + error) + UNDERFLOW

@@ -49,6 +49,19 @@ class Affine:
     def size(self) -> int:
         return len(self.bias)
 
+    def size_within_ball(self, centre: Vector, radius: float) -> Vector:
+        """At least |W| |x| + |b| while the inputs stay in an L1 ball, or infinite if it reads other nodes.
+
+        The ball's box would give far more, as if every input could move the whole radius at once.
+        """
+        if any(source != 0 for source, _ in self.terms):
+            return np.full(self.size, np.inf)
+        size = np.abs(self.bias)
+        for _, linear in self.terms:
+            heaviest = linear.absolute.weights.max(initial=0)
+            size = size + linear.absolute.apply(np.abs(centre)[:, None])[:, 0] + radius * heaviest
+        return np.asarray(size * (1 + 2.0**-20) + 1e-300)
+
 
 @dataclass(frozen=True, eq=False)
 class Activation:

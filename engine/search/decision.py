@@ -12,7 +12,8 @@ from clearance.query.formula import shortfall
 from clearance.query.query import Query, Witness
 from clearance.records import Evidence, Reason, Verdict
 from clearance.search.strategy import choose_search
-from clearance.search.task import Branch, Found, Task
+from clearance.search.task import Branch, Found, Search, Task
+from clearance.search.threads import serial_blas
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +30,9 @@ def decide(query: Query, options: SearchOptions, deadline: Deadline, trace: Trac
     search = choose_search(options)
     task = Task(query, options, deadline, trace or Trace())
     try:
-        task.replay(query.region.centre)
-        root = task.propagated(Branch(ROOT, Bounds.unknown(query.graph, query.region, query.arithmetic)))
-        if options.attack and shortfall(query.formula, root.bounds.lower[query.atoms, None])[0] <= 0:
-            task.offer(attack(query, options, deadline))
-        if search(task, root.asserting(query.formula, ROOT)):
-            return Decision(Verdict.UNSAT, evidence=task.evidence)
+        with serial_blas:
+            if _refute(task, search):
+                return Decision(Verdict.UNSAT, evidence=task.evidence)
     except Found as found:
         return Decision(Verdict.SAT, found.witness)
     except OutOfTime:
@@ -44,3 +42,12 @@ def decide(query: Query, options: SearchOptions, deadline: Deadline, trace: Trac
     except MemoryError:
         task.give_up(Reason.MEMORY)
     return Decision(Verdict.UNKNOWN, reason=task.reason, near_miss=task.near_miss)
+
+
+def _refute(task: Task, search: Search) -> bool:
+    query = task.query
+    task.replay(query.region.centre)
+    root = task.propagated(Branch(ROOT, Bounds.unknown(query.graph, query.region, query.arithmetic)))
+    if task.options.attack and shortfall(query.formula, root.bounds.lower[query.atoms, None])[0] <= 0:
+        task.offer(attack(query, task.options, task.deadline))
+    return search(task, root.asserting(query.formula, ROOT))

@@ -25,6 +25,7 @@ from clearance.records import (
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision
 from clearance.search.methods import METHODS
+from clearance.search.threads import serial_blas
 
 Outcome = TypeVar("Outcome")
 
@@ -115,7 +116,8 @@ def _decided(problem: Robustness, radius: float, method: str, settings: Settings
 
 def _unless_stopped(work: Callable[[], Outcome]) -> Outcome | Reason:
     try:
-        return work()
+        with serial_blas:
+            return work()
     except OutOfTime:
         return Reason.TIMEOUT
     except KeyboardInterrupt:

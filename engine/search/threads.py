@@ -1,9 +1,12 @@
 """Run one search on several cores. Kernels release the interpreter's lock, so threads are enough."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
+from importlib import import_module
 
 from threadpoolctl import ThreadpoolController
 
@@ -11,7 +14,31 @@ from clearance.deadline import Deadline, OutOfTime
 from clearance.search.task import Task
 
 
-_libraries = cache(ThreadpoolController)
+class _SerialBlas:
+    """While any search runs, BLAS keeps to the calling thread: its own threads only slow such small products."""
+
+    def __init__(self) -> None:
+        self._users, self._lock, self._limits = 0, threading.Lock(), ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._limits.enter_context(self._libraries.limit(limits=1, user_api="blas"))
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limits.close()
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        import_module("scipy.linalg.cython_blas")  # Numba's BLAS, which must be loaded to be found.
+        return ThreadpoolController()
+
+
+serial_blas = _SerialBlas()
 
 
 def in_threads(task: Task, work: Callable[[Task], None]) -> None:
@@ -32,7 +59,7 @@ def in_threads(task: Task, work: Callable[[Task], None]) -> None:
             failures.append(failure)
             shared.deadline.cancel()
 
-    with _libraries().limit(limits=1), ThreadPoolExecutor(task.options.threads - 1) as pool:
+    with ThreadPoolExecutor(task.options.threads - 1) as pool:
         others = [pool.submit(guarded) for _ in range(task.options.threads - 1)]
         guarded()
         try:
