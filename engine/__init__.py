@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "api.batch": ["verify_all"],
     "api.embedding": ["Embedding", "encode"],
     "api.exporting": ["Export", "export"],
+    "api.robustness": ["certify", "certify_all", "min_distortion", "min_distortions"],
     "api.verification": ["Verification", "verify"],
     "errors": ["CertificateError", "ClearanceError", "InputError", "ModelError", "QueryError", "SolverError"],
     "network.loading": ["load"],
@@ -18,15 +20,31 @@ _EXPORTS = {
     "options": ["Arithmetic", "Encoding", "Norm"],
     "query.property": ["Property"],
     "query.variables": ["all_of", "any_of", "variables"],
-    "records": ["Certification", "CertifyStatus", "Comparison", "Distortion", "DistortionStatus", "Verdict"],
+    "records": [
+        "Certification",
+        "CertifyStatus",
+        "Comparison",
+        "Distortion",
+        "DistortionStatus",
+        "Instance",
+        "Verdict",
+    ],
+    "report.page": ["write_report"],
+    "runs.results": ["Results"],
+    "runs.run": ["Run"],
 }
 _HOMES = {name: f"{__name__}.{module}" for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
+    from clearance.api.batch import verify_all as verify_all
     from clearance.api.embedding import Embedding as Embedding
     from clearance.api.embedding import encode as encode
     from clearance.api.exporting import Export as Export
     from clearance.api.exporting import export as export
+    from clearance.api.robustness import certify as certify
+    from clearance.api.robustness import certify_all as certify_all
+    from clearance.api.robustness import min_distortion as min_distortion
+    from clearance.api.robustness import min_distortions as min_distortions
     from clearance.api.verification import Verification as Verification
     from clearance.api.verification import verify as verify
     from clearance.errors import CertificateError as CertificateError
@@ -49,7 +67,11 @@ if TYPE_CHECKING:
     from clearance.records import Comparison as Comparison
     from clearance.records import Distortion as Distortion
     from clearance.records import DistortionStatus as DistortionStatus
+    from clearance.records import Instance as Instance
     from clearance.records import Verdict as Verdict
+    from clearance.report.page import write_report as write_report
+    from clearance.runs.results import Results as Results
+    from clearance.runs.run import Run as Run
 else:
     __all__ = sorted(_HOMES)
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from clearance.display import at_least, at_most, card, duration, number
 from clearance.options import Arithmetic, Norm
 
 if TYPE_CHECKING:
     from clearance.arrays import Matrix
+
+# The version of the JSON form. Fields may be added without raising it.
+FORMAT = 1
 
 
 class Verdict(StrEnum):
@@ -45,6 +50,8 @@ class Reason(StrEnum):
     ATTACK_ONLY = "attack-only"
     RADIUS_CAP = "radius-cap"
     SOLVER = "solver"
+    # The process that worked on it died, more than once.
+    CRASH = "crash"
 
 
 class DistortionStatus(StrEnum):
@@ -76,9 +83,51 @@ class Comparison:
     finished: bool
     seconds: float
 
+    def __str__(self) -> str:
+        return {Kind.LOWER: at_least, Kind.UPPER: at_most, Kind.ESTIMATE: number}[self.kind](self.value)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Distortion:
+class Record:
+    """The answer for one case of a run."""
+
+    index: int = 0
+    witness: Matrix | None = field(default=None, repr=False)
+    # The input that the witness was made from.
+    original: Matrix | None = field(default=None, repr=False)
+    # Where a results folder keeps the witness, relative to that folder.
+    witness_file: str | None = field(default=None, repr=False)
+    reason: Reason | None = None
+    # False if more time could change the record, in which case `timeout` is how much it has had.
+    finished: bool = field(default=True, repr=False)
+    timeout: float | None = field(default=None, repr=False)
+    seconds: float
+
+    @property
+    def key(self) -> tuple[int, int | None]:
+        """What tells the cases of a run apart: the input's index and the target class."""
+        return self.index, getattr(self, "target", None)
+
+    def to_json(self) -> dict[str, Any]:
+        """The record as strict JSON values: no arrays, and None in place of an infinity."""
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        values["witness"] = values.pop("witness_file")
+        del values["original"]
+        return {"format": FORMAT, **plain(values)}
+
+    def details(self) -> dict[str, str]:
+        """The answer in words, most important first."""
+        return {}
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name:<12} {text}" for name, text in self.details().items())
+
+    def _repr_html_(self) -> str:
+        return card(self.details(), self.original, self.witness)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Distortion(Record):
     """No change smaller than `lower` alters the prediction. The witness, at distance `upper`, does."""
 
     index: int = 0
@@ -97,10 +146,26 @@ class Distortion:
     reason: Reason | None
     compare: Mapping[str, Comparison]
     seconds: float
+    # The image file that the input came from, if it is one of a folder.
+    source: str | None = field(default=None, repr=False)
+
+    def gap(self, method: str) -> float | None:
+        """How far a compared radius is from the minimal one, as a signed fraction of it."""
+        value = self.compare[method].value
+        if self.status is not DistortionStatus.MINIMAL or value is None or not self.upper:
+            return None
+        return value / self.upper - 1 if math.isfinite(value) else None
+
+    def details(self) -> dict[str, str]:
+        compared = {
+            method: f"{result} ({result.kind}, {duration(result.seconds)})"
+            for method, result in self.compare.items()
+        }
+        return _details(self, lower=at_least(self.lower), upper=at_most(self.upper), **compared)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Certification:
+class Certification(Record):
     """Whether an input keeps its label within a radius."""
 
     index: int = 0
@@ -117,3 +182,52 @@ class Certification:
     # For each compared method, the status that it reaches alone at this radius.
     compare: Mapping[str, CertifyStatus]
     seconds: float
+    source: str | None = field(default=None, repr=False)
+
+    def details(self) -> dict[str, str]:
+        return _details(self, radius=number(self.radius), **self.compare)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Instance(Record):
+    """The verdict on one row of a batch. The witness is every input, laid end to end."""
+
+    onnx: str
+    vnnlib: str
+    verdict: Verdict
+    arithmetic: Arithmetic | None = None
+    evidence: Evidence | None = None
+    # The cause of an error, or what a reader of the verdict must be told.
+    note: str | None = None
+
+    def details(self) -> dict[str, str]:
+        words = {"verdict": self.verdict, "onnx": self.onnx, "vnnlib": self.vnnlib, "note": self.note}
+        return {name: text for name, text in words.items() if text} | {"time": duration(self.seconds)}
+
+
+def plain(value: Any) -> Any:
+    """A value as strict JSON holds it."""
+    if is_dataclass(value):
+        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    if isinstance(value, Mapping):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _details(record: Distortion | Certification, **particular: str) -> dict[str, str]:
+    words = {
+        "status": f"{record.status} ({record.reason})" if record.reason else record.status,
+        "input": record.source or record.index,
+        "label": record.label,
+        "target": record.target,
+        "flips to": record.adversarial_label,
+        "norm": record.norm,
+        **particular,
+        "holds for": f"{record.arithmetic} arithmetic (evidence: {record.evidence})",
+        "time": duration(record.seconds),
+    }
+    return {name: str(text) for name, text in words.items() if text is not None}

@@ -10,15 +10,21 @@ from typing import Annotated
 import typer
 
 from clearance import __version__
-from clearance.cli import export, supports, verify
+from clearance.cli import demo, export, inspecting, reporting, running, supports, verify
 from clearance.cli.exits import Exit, GateNotMet
 from clearance.errors import ClearanceError, InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 # Commands, in the order that `--help` lists them: app.command()(module.function)
+app.command()(demo.demo)
+app.command()(running.distortion)
+app.command()(running.certify)
 app.command()(verify.verify)
+app.command()(running.batch)
 app.command()(export.export)
+app.command()(inspecting.inspect)
+app.command()(reporting.report)
 app.command(context_settings=supports.SETTINGS, epilog=supports.EPILOG)(supports.supports)
 
 

@@ -1,0 +1,182 @@
+"""`verify` for every row of a list of instances."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clearance.api.calling import start
+from clearance.api.keywords import BatchOptions, finite_or_none
+from clearance.api.problems import chosen
+from clearance.api.verification import prepare, search_options, solve
+from clearance.deadline import Deadline
+from clearance.errors import ClearanceError, InputError
+from clearance.network.loading import load
+from clearance.network.model import Network
+from clearance.network.reading import read_model
+from clearance.options import Arithmetic, SearchOptions
+from clearance.query.vnnlib import MAX_CHARACTERS, read
+from clearance.records import Instance, Reason, Verdict
+from clearance.runs.inputs.instances import Listed, located, read_instances
+from clearance.runs.job import Job, Key, Question
+from clearance.runs.run import Run
+from clearance.runs.summaries import InstanceSummary
+from clearance.search.strategy import choose_search
+
+_MODELS_KEPT = 4
+
+
+def verify_all(instances: str | os.PathLike[str], **options: Any) -> Run[Instance]:
+    """A verdict for each `onnx,vnnlib,timeout` row of a CSV file, in order, on all cores.
+
+    The keyword arguments mirror the options of `clearance batch`. A row that cannot be read gets `error`.
+    """
+    checked = BatchOptions(**options)
+    return start(BatchJob(Path(instances), checked), checked)
+
+
+@dataclass(frozen=True)
+class _Case:
+    index: int
+    row: Listed
+    # The query's file, for a worker that cannot see the disk.
+    query: bytes | None
+
+
+@dataclass(frozen=True, eq=False)
+class _Satisfiable(Question[Instance]):
+    folder: Path
+    search: SearchOptions
+    arithmetic: Arithmetic | None
+    output: str | None
+    # Every model or why it failed to load, for a cluster. Otherwise the last few that were used.
+    models: dict[str, Network | str]
+
+    def answer(self, case: _Case, seconds: float, threads: int, earlier: Instance | None) -> Instance:
+        deadline = Deadline(finite_or_none(seconds))
+        record = Instance(
+            index=case.index, onnx=case.row.onnx, vnnlib=case.row.vnnlib, verdict=Verdict.ERROR, seconds=0.0
+        )
+        try:
+            record = self._verified(case, record, threads, deadline)
+        except ClearanceError as error:
+            record = replace(record, note=str(error))
+        return replace(record, seconds=deadline.elapsed + (earlier.seconds if earlier else 0))
+
+    def crashed(self, case: _Case) -> Instance:
+        row, note = case.row, "the process that worked on it died, perhaps for want of memory"
+        return Instance(
+            index=case.index,
+            onnx=row.onnx,
+            vnnlib=row.vnnlib,
+            verdict=Verdict.ERROR,
+            reason=Reason.CRASH,
+            note=note,
+            seconds=0.0,
+        )
+
+    def loaded(self, name: str) -> Network | str:
+        try:
+            return load(located(self.folder, name), output=self.output)
+        except InputError as error:
+            return str(error)
+
+    def _verified(self, case: _Case, record: Instance, threads: int, deadline: Deadline) -> Instance:
+        if deadline.expired:
+            return replace(record, verdict=Verdict.TIMED_OUT, reason=Reason.TIMEOUT, finished=False)
+        networks = {name: self._network(file) for name, file in case.row.models.items()}
+        if case.query is None:
+            property = read(located(self.folder, case.row.vnnlib))
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                (path := Path(folder, Path(case.row.vnnlib).name)).write_bytes(case.query)
+                property = read(path)
+        compiler = prepare(networks.get("", networks), property, self.arithmetic)
+        answer = solve(compiler, replace(self.search, threads=threads), deadline)
+        inputs = [tensor.name for network in property.networks for tensor in network.inputs]
+        return replace(
+            record,
+            verdict=answer.verdict,
+            witness=np.concatenate([answer.witness[name].ravel() for name in inputs])
+            if answer.witness
+            else None,
+            arithmetic=answer.arithmetic,
+            evidence=answer.evidence,
+            reason=answer.reason,
+            note=answer.meaning if answer.vacuous else answer.note,
+            finished=answer.verdict is not Verdict.TIMED_OUT,
+        )
+
+    def _network(self, name: str) -> Network:
+        if name not in self.models:
+            if len(self.models) >= _MODELS_KEPT:
+                del self.models[next(iter(self.models))]
+            self.models[name] = self.loaded(name)
+        if isinstance(network := self.models[name], str):
+            raise InputError(network)
+        return network
+
+
+class BatchJob(Job[Instance]):
+    kind = "batch"
+
+    def __init__(self, path: Path, options: BatchOptions) -> None:
+        self._path, self._options = path, options
+        search = search_options(options.solver, options.encoding, options.attack, options.seed, 1)
+        choose_search(search)
+        self._rows = read_instances(path)
+        self._indices = chosen(
+            options.select, len(self._rows), "--select", f"{path} lists", "instances"
+        ).tolist()
+        self.question = question = _Satisfiable(
+            path.parent.absolute(), search, options.arithmetic, options.output, {}
+        )
+        if options.scheduler:
+            files = {file for index in self._indices for file in self._rows[index].models.values()}
+            question.models.update({file: question.loaded(file) for file in files})
+        arithmetic = (
+            f"{options.arithmetic} arithmetic" if options.arithmetic else "arithmetic as each query declares"
+        )
+        self.heading = f"{path.name}: solver {options.solver}, {arithmetic}."
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def key(self, position: int) -> Key:
+        return self._indices[position], None
+
+    def cases(self, positions: Sequence[int]) -> list[_Case]:
+        indices = [self._indices[position] for position in positions]
+        return [_Case(index, self._rows[index], self._query(self._rows[index])) for index in indices]
+
+    def timeout(self, position: int) -> float:
+        own = self._rows[self._indices[position]].timeout
+        return own if self._options.timeout is None else self._options.timeout
+
+    def identity(self) -> dict[str, Any]:
+        digest = hashlib.sha256(repr([(row.onnx, row.vnnlib) for row in self._rows]).encode())
+        for name in sorted({row.vnnlib for row in self._rows}):
+            with suppress(OSError), located(self._path.parent, name).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        for name in sorted({file for row in self._rows for file in row.models.values()}):
+            with suppress(InputError):
+                digest.update(read_model(located(self._path.parent, name)).digest.encode())
+        return {"instances": digest.hexdigest()} | self._options.identity()
+
+    def description(self) -> dict[str, Any]:
+        return {"instances": self._path.name, "timeout": self._options.timeout}
+
+    def new_summary(self) -> InstanceSummary:
+        return InstanceSummary()
+
+    def _query(self, row: Listed) -> bytes | None:
+        if self._options.scheduler:
+            with suppress(OSError), located(self._path.parent, row.vnnlib).open("rb") as file:
+                return file.read(MAX_CHARACTERS + 1)
+        return None

@@ -1,0 +1,56 @@
+"""What the functions over many cases share: keyword arguments made from the options, and starting a run."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+from clearance.api.keywords import RunOptions
+from clearance.runs.job import Job, R
+from clearance.runs.run import Run
+
+Keywords = ParamSpec("Keywords")
+Options = TypeVar("Options", bound=RunOptions)
+First = TypeVar("First", contravariant=True)
+Second = TypeVar("Second", contravariant=True)
+Result = TypeVar("Result", covariant=True)
+
+
+class OfModelAndInputs(Protocol[First, Second, Keywords, Result]):
+    def __call__(
+        self, network: First, inputs: Second, *args: Keywords.args, **kwargs: Keywords.kwargs
+    ) -> Result: ...
+
+
+def with_keywords(
+    options: Callable[Keywords, Options],
+) -> Callable[
+    [Callable[[First, Second, Options], Result]], OfModelAndInputs[First, Second, Keywords, Result]
+]:
+    """Replace a function's last parameter by its class's keywords, for `help` and type checkers too."""
+
+    def decorate(function: Callable[[First, Second, Options], Result]) -> Any:
+        @wraps(function)
+        def called(network: First, inputs: Second, *args: Keywords.args, **kwargs: Keywords.kwargs) -> Result:
+            return function(network, inputs, options(*args, **kwargs))
+
+        parameters = [*inspect.signature(function).parameters.values()][:-1]
+        parameters += inspect.signature(options).parameters.values()
+        plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+        vars(called)["__signature__"] = inspect.Signature(plain)
+        return called
+
+    return decorate
+
+
+def start(job: Job[R], options: RunOptions) -> Run[R]:
+    cores = options.jobs or usable_cores()
+    return Run(job, cores=cores, scheduler=options.scheduler, budget=options.budget, out=options.out)
+
+
+@cache
+def usable_cores() -> int:
+    """Those that this process may use, which in a container or a Slurm job is fewer than the machine has."""
+    from loky import cpu_count
+
+    return int(cpu_count())

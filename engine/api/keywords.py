@@ -1,0 +1,182 @@
+"""Every option of `distortion`, `certify` and `batch`, stated once.
+
+The commands' options and the Python functions' keyword arguments are both made from these classes, so a new
+option is one entry here. This module imports nothing heavy.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from inspect import getattr_static
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from clearance.api import parsing as parse
+from clearance.api.parsing import Selection
+from clearance.errors import InputError
+from clearance.options import Arithmetic, Channels, Encoding, Norm
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Given = TypeVar("Given")
+Parsed = TypeVar("Parsed")
+Number = float | str
+
+
+class Option(Generic[Given, Parsed]):
+    """A dataclass field that is given as one type, checked, and kept as another. None means the default."""
+
+    def __init__(
+        self,
+        parser: Callable[[Any], Parsed],
+        metavar: str,
+        help: str,
+        default: Given | None = None,
+        *,
+        may_change: bool = False,
+    ) -> None:
+        """An option that `may_change` can differ between runs that share a results folder."""
+        self.parser, self.metavar, self.help, self.default = parser, metavar, help, default
+        self.may_change = may_change
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.flag = name, "--" + name.replace("_", "-")
+
+    def __get__(self, instance: object, owner: type) -> Parsed:
+        value: Any = self.default if instance is None else vars(instance)[self.name]
+        return value  # type: ignore[no-any-return]
+
+    def __set__(self, instance: object, given: Given | None) -> None:
+        given = self.default if given is None else given
+        try:
+            vars(instance)[self.name] = None if given is None else self.parser(given)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.flag} {' '.join(str(given).split())[:60]}: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """What every command that works through many cases takes."""
+
+    output: Option[str, str | None] = Option(str, "NAME", "The tensor to take as the model's output.")
+    solver: Option[str, str] = Option(
+        str, "auto|simplex|scip|highs|z3", "What decides the hard cases.", "auto"
+    )
+    encoding: Option[str, Encoding | None] = Option(
+        parse.word(Encoding), "|".join(Encoding), "How ReLUs are written. Default: the solver's own."
+    )
+    arithmetic: Option[str, Arithmetic | None] = Option(
+        parse.word(Arithmetic),
+        "|".join(Arithmetic),
+        "What a proof holds for. Default: the declared element type.",
+    )
+    attack: Option[bool, bool] = Option(bool, "", "Decide by the complete search alone.", True)
+    seed: Option[int, int] = Option(parse.whole(0), "N", "Seeds the attacks.", 0)
+    budget: Option[Number, float | None] = Option(
+        parse.seconds, "SECONDS", "Time for the whole run. Easy cases go first.", may_change=True
+    )
+    jobs: Option[int, int | None] = Option(
+        parse.whole(1), "N", "Cores to use. Default: all.", may_change=True
+    )
+    scheduler: Option[str, str | None] = Option(str, "ADDRESS", "Work on this Dask cluster.", may_change=True)
+    out: Option[str | os.PathLike[str], Path | None] = Option(
+        Path, "DIR", "Keep records and witnesses here. The same command again resumes.", may_change=True
+    )
+    select: Option[str | int | slice | Iterable[int], Selection | None] = Option(
+        parse.selection, "0:100,250", "Which inputs, counted from 0. Default: all.", may_change=True
+    )
+
+    @classmethod
+    def entries(cls) -> list[Option[Any, Any]]:
+        """The most particular first."""
+        order = [name for owner in cls.__mro__ for name in vars(owner)]
+        return [
+            getattr_static(cls, name)
+            for name in sorted((entry.name for entry in fields(cls)), key=order.index)
+        ]
+
+    def identity(self) -> dict[str, Any]:
+        return {entry.name: getattr(self, entry.name) for entry in self.entries() if not entry.may_change}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchOptions(RunOptions):
+    timeout: Option[Number, float | None] = Option(
+        parse.seconds, "SECONDS", "Time for each row. Default: the row's own.", may_change=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RobustnessOptions(RunOptions):
+    """What `distortion` and `certify` share.
+
+    Labels, limits and features `may_change` in spelling only: `Problems.identity` holds what they come to.
+    """
+
+    norm: Option[str | float, Norm] = Option(
+        parse.word(Norm), "|".join(Norm), "How a change is measured.", "inf"
+    )
+    label: Option[int, int | None] = Option(
+        parse.whole(0), "N", "The class to keep. Default: the model's own prediction.", may_change=True
+    )
+    labels: Option[ArrayLike | os.PathLike[str], Any] = Option(
+        lambda labels: labels, "FILE", "The class of every input.", may_change=True
+    )
+    label_column: Option[str | int, str | None] = Option(
+        str, "NAME", "The CSV column that holds the classes: its heading or position.", may_change=True
+    )
+    target: Option[int | str | Iterable[int], tuple[int, ...] | str | None] = Option(
+        parse.targets, "3,5|all", "The class that must win; one record for each. Default: any other."
+    )
+    domain: Option[Sequence[ArrayLike], tuple[tuple[float, ...], tuple[float, ...]] | None] = Option(
+        parse.interval,
+        "LO HI",
+        "The valid range of inputs. Default: 0 1 for images, else none.",
+        may_change=True,
+    )
+    scale: Option[Number, float | None] = Option(
+        parse.positive, "S", "Multiplies the stored values. Default: 1/255 for images.", may_change=True
+    )
+    mean: Option[ArrayLike, tuple[float, ...] | None] = Option(
+        parse.reals, "M,M,M", "Subtracted before the model. Radii stay in the units before this."
+    )
+    std: Option[ArrayLike, tuple[float, ...] | None] = Option(parse.reals, "S,S,S", "Divides after --mean.")
+    channels: Option[str, Channels | None] = Option(
+        parse.word(Channels),
+        "|".join(Channels),
+        "Where the model takes an image's colours, if its shape does not show.",
+    )
+    features: Option[str | int | slice | Iterable[int], Selection | None] = Option(
+        parse.selection, "2,5,10:20", "Flat indices that may change. Default: all.", may_change=True
+    )
+    method: Option[str, str] = Option(
+        str.lower, "M", "exact, a relaxation such as crown, or an attack.", "exact"
+    )
+    compare: Option[str | Iterable[str], tuple[str, ...] | None] = Option(
+        parse.names,
+        "M,M|all|none",
+        "Further methods to set beside the answer. Default: crown for distortion.",
+    )
+    tolerance: Option[Number, float] = Option(
+        parse.positive, "T", "Relative width at which a search stops.", 1e-3
+    )
+    timeout: Option[Number, float] = Option(
+        parse.seconds, "SECONDS", "Time for each input and method, or inf.", 60, may_change=True
+    )
+    steps: Option[int, int | None] = Option(parse.whole(1), "N", "Steps of an attack.")
+    restarts: Option[int, int | None] = Option(parse.whole(1), "N", "Starting points of an attack.")
+
+
+@dataclass(frozen=True)
+class CertifyOptions(RobustnessOptions):
+    radius: Option[Number, float | None] = Option(
+        parse.amount, "R", "The largest change, such as 0.03 or 8/255."
+    )
+
+
+def finite_or_none(seconds: float) -> float | None:
+    return seconds if seconds < math.inf else None

@@ -1,0 +1,126 @@
+"""Option values, as typed on a command line or passed from Python. Each parser raises `ValueError`."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from fractions import Fraction
+from typing import Any, TypeVar
+
+Word = TypeVar("Word", bound=StrEnum)
+Selection = tuple[slice, ...]
+
+
+def real(value: Any) -> float:
+    """A number, or a fraction such as 8/255."""
+    try:
+        above, slash, below = value.partition("/") if isinstance(value, str) else (value, "", "")
+        result = float(above) / float(below) if slash else float(above)
+    except (TypeError, ValueError, ZeroDivisionError, OverflowError):
+        result = math.nan
+    if math.isnan(result):
+        raise ValueError("give a number, such as 0.03 or 8/255")
+    return result
+
+
+def amount(value: Any) -> float:
+    if not 0 <= (result := real(value)) < math.inf:
+        raise ValueError("give a finite number, 0 or more")
+    return result
+
+
+def positive(value: Any) -> float:
+    if not 0 < (result := real(value)) < math.inf:
+        raise ValueError("give a finite number above 0")
+    return result
+
+
+def seconds(value: Any) -> float:
+    if (result := real(value)) < 0:
+        raise ValueError("give a number of seconds, or inf for no limit")
+    return result
+
+
+def share(value: str) -> Fraction:
+    """Exactly as written, so that 95 of 100 meets 0.95."""
+    try:
+        if 0 <= (result := Fraction(value.removesuffix("%")) / (100 if value.endswith("%") else 1)) <= 1:
+            return result
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError("give a share from 0 to 1, such as 0.95 or 95%")
+
+
+def whole(least: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        try:
+            if (result := int(value) if isinstance(value, str) else operator.index(value)) >= least:
+                return result
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"give a whole number, {least} or more")
+
+    return parse
+
+
+def word(choices: type[Word]) -> Callable[[Any], Word]:
+    def parse(value: Any) -> Word:
+        text = f"{value:g}" if isinstance(value, float) else str(value).lower()
+        if text not in list(choices):
+            raise ValueError(f"choose from {', '.join(choices)}")
+        return choices(text)
+
+    return parse
+
+
+def items(value: Any) -> list[Any]:
+    """A list, text with commas, or one value."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def names(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(name).lower() for name in items(value) if name != "none"))
+
+
+def reals(value: Any) -> tuple[float, ...]:
+    """Flattened, if they are nested."""
+    if len(found := items(value)) == 1 and not isinstance(found[0], list | tuple):
+        return (real(found[0]),)
+    if not found:
+        raise ValueError("give at least one number")
+    return tuple(number for item in found for number in reals(item))
+
+
+def interval(value: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    if len(ends := items(value)) != 2:
+        raise ValueError("give the lowest value and the highest")
+    return reals(ends[0]), reals(ends[1])
+
+
+def targets(value: Any) -> tuple[int, ...] | str:
+    if isinstance(value, str) and value.lower() == "all":
+        return "all"
+    if not (found := sorted(set(map(whole(0), items(value))))):
+        raise ValueError("give class numbers, or all")
+    return tuple(found)
+
+
+def selection(value: Any) -> Selection:
+    """Indices and ranges, as in 2,5,10:20. A range leaves out its end."""
+    found = items(value)
+    if found and all(isinstance(item, bool) for item in found):
+        found = [position for position, is_chosen in enumerate(found) if is_chosen]
+    return tuple(map(_span, found))
+
+
+def _span(item: Any) -> slice:
+    if isinstance(item, slice):
+        item = ":".join("" if part is None else str(part) for part in (item.start, item.stop, item.step))
+    if not (match := re.fullmatch(r"(\d+)|(\d*):(\d*)(?::([1-9]\d*)?)?", str(item))):
+        raise ValueError("give indices from 0 and ranges, such as 2,5,10:20")
+    index, start, stop, step = (int(part) if part else None for part in match.groups())
+    return slice(index, index + 1) if index is not None else slice(start or 0, stop, step)

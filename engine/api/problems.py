@@ -1,0 +1,294 @@
+"""From a model, inputs and options to robustness problems, with every check made before any work starts."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clearance.api.keywords import RobustnessOptions
+from clearance.api.parsing import Selection
+from clearance.arrays import Indices, Mask, Matrix, Vector
+from clearance.errors import InputError, ModelError
+from clearance.network.loading import Source, load
+from clearance.network.model import Network
+from clearance.network.preprocessing import normalised
+from clearance.options import Arithmetic, Norm
+from clearance.query.neighbourhood import Neighbourhood
+from clearance.query.robustness import Robustness, prediction
+from clearance.runs.inputs.reading import Data, Inputs, checked_labels, read_inputs, read_labels
+
+_UNSET = -1
+# Whole numbers up to 255 in an input this large are more likely pixels than counts.
+_IMAGE_SIZE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    index: int
+    # In the model's input shape and type.
+    point: Matrix
+    # None stands for the model's own prediction.
+    label: int | None
+    target: int | None
+    source: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What all the cases of a run share."""
+
+    network: Network
+    norm: Norm
+    arithmetic: Arithmetic
+    # The domain, as values that the model's type can hold, and the features that may change.
+    lower: Vector
+    upper: Vector
+    movable: Mask
+
+    def problem(self, case: Case) -> Robustness:
+        centre = case.point.ravel().astype(np.float64)
+        lower = np.where(self.movable, np.minimum(self.lower, centre), centre)
+        upper = np.where(self.movable, np.maximum(self.upper, centre), centre)
+        neighbourhood = Neighbourhood(centre, lower, upper, self.norm, case.point.dtype)
+        label = prediction(self.network, centre) if case.label is None else case.label
+        return Robustness(self.network, neighbourhood, label, case.target, self.arithmetic)
+
+
+class Problems:
+    """One case for each selected input and target."""
+
+    def __init__(self, model: Network | Source, data: Data, options: RobustnessOptions) -> None:
+        self.model = network = _loaded(model, options.output)
+        self._classes = _count_classes(network)
+        if options.mean or options.std:
+            mean, std = (np.array(values) if values else None for values in (options.mean, options.std))
+            network = normalised(network, mean, std)
+        self._network, self._dtype = network, network.inputs[0].dtype
+        size = sum(port.size for port in network.inputs)
+        self.shape = network.inputs[0].shape if len(network.inputs) == 1 else (size,)
+
+        if options.label is not None and (options.labels is not None or options.label_column is not None):
+            raise InputError("--label gives every input one class: drop it, or --labels and --label-column")
+        column = options.label_column if options.labels is None else None
+        self.inputs = read_inputs(data, self.shape, column, options.channels)
+        self._labels = self._read_labels(options)
+        self.has_labels = self._labels is not None
+        selected = chosen(options.select, len(self.inputs), "--select", f"{self.inputs.name} holds", "inputs")
+        self.selected_count = len(selected)
+
+        self.scale = _scale(self.inputs, selected, options)
+        self.domain = options.domain or ((-math.inf,), (math.inf,))
+        if self.inputs.white and not options.domain:
+            self.domain = ((0.0,), (float(self._scaled(np.array(self.inputs.white))),))
+        lower, upper = _limits(self.domain, size)
+        self._check_values(selected, lower, upper)
+        movable = np.zeros(size, bool)
+        movable[chosen(options.features, size, "--features", "the model takes", "values")] = True
+        self.setting = Setting(
+            network,
+            options.norm,
+            _arithmetic(network, options.arithmetic),
+            _rounded_up(lower, self._dtype),
+            -_rounded_up(-upper, self._dtype),
+            movable,
+        )
+        self._indices, self._targets = self._pair(selected, options.target)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def key(self, position: int) -> tuple[int, int | None]:
+        target = int(self._targets[position])
+        return int(self._indices[position]), None if target == _UNSET else target
+
+    def cases(self, positions: Sequence[int]) -> list[Case]:
+        points = self._points(self.inputs.take(self._indices[list(positions)]))
+        labels, names = self._labels, self.inputs.file_names
+        return [
+            Case(
+                index,
+                point.reshape(self.shape),
+                None if labels is None else int(labels[index]),
+                target,
+                names[index] if names else None,
+            )
+            for (index, target), point in zip(map(self.key, positions), points, strict=True)
+        ]
+
+    def identity(self) -> dict[str, Any]:
+        labels, movable = self._labels, self.setting.movable
+        return {
+            "model": self.model.digest,
+            "inputs": self.inputs.digest(),
+            "labels": None if labels is None else hashlib.sha256(labels.astype("<i8").tobytes()).hexdigest(),
+            "output": self.model.outputs[0].name,
+            "arithmetic": self.setting.arithmetic,
+            "scale": self.scale,
+            "domain": [ends[0] if len(ends) == 1 else ends for ends in self.domain],
+            "features": None if movable.all() else np.flatnonzero(movable),
+        }
+
+    def _read_labels(self, options: RobustnessOptions) -> Indices | None:
+        count = len(self.inputs)
+        if options.label is not None:
+            self._check_class("--label", options.label)
+            return np.full(count, options.label)
+        if options.labels is not None:
+            return read_labels(options.labels, count, self._classes, options.label_column)
+        if self.inputs.labels is not None:
+            return checked_labels(self.inputs.labels, self.inputs.name, count, self._classes)
+        return None
+
+    def _check_class(self, option: str, number: int) -> None:
+        if number >= self._classes:
+            raise InputError(
+                f"{option} {number}: the classes of {self.model.name} are 0 to {self._classes - 1}"
+            )
+
+    def _scaled(self, values: Matrix) -> Matrix:
+        # Dividing by 255 is how images are scaled, and multiplying by 1/255 can round differently.
+        values, divisor = values.astype(np.float64), 1 / self.scale
+        return values / divisor if divisor.is_integer() else values * self.scale
+
+    def _points(self, rows: Matrix) -> Matrix:
+        with np.errstate(over="ignore"):
+            return self._scaled(rows).astype(self._dtype)
+
+    def _check_values(self, selected: Indices, lower: Vector, upper: Vector) -> None:
+        with np.errstate(over="ignore"):
+            least, most = lower.astype(self._dtype), upper.astype(self._dtype)
+        for indices, rows in self.inputs.blocks(selected):
+            points = self._points(rows)
+            is_wrong = ~np.isfinite(points) | (points < least) | (points > most)
+            if not is_wrong.any():
+                continue
+            row, feature = np.argwhere(is_wrong)[0]
+            name = repr(self.inputs.feature_names[feature]) if self.inputs.feature_names else feature
+            value = points[row, feature]
+            shown = "NaN" if np.isnan(value) else str(value)
+            where = f"{self.inputs.name}: feature {name} of input {indices[row]} is {shown}"
+            if not np.isfinite(value):
+                raise InputError(
+                    f"{where} in {self._dtype}; correct it, or leave that input out with --select"
+                )
+            raise InputError(
+                f"{where}, outside the domain {lower[feature]:g} to {upper[feature]:g}; "
+                "check --domain and --scale"
+            )
+
+    def _pair(self, selected: Indices, targets: tuple[int, ...] | str | None) -> tuple[Indices, Indices]:
+        """Each selected input with each target but its own label."""
+        if targets is None:
+            return selected, np.full(len(selected), _UNSET)
+        classes = np.arange(self._classes) if isinstance(targets, str) else np.array(targets)
+        self._check_class("--target", classes[-1])
+        if self._labels is not None:
+            labels = self._labels[selected]
+        else:
+            points = (point for _, rows in self.inputs.blocks(selected) for point in self._points(rows))
+            labels = np.array([prediction(self._network, point) for point in points])
+        rows, columns = np.nonzero(labels[:, None] != classes)
+        if not len(rows):
+            raise InputError(f"--target {classes[0]} is the label already; choose another class")
+        return selected[rows], classes[columns]
+
+
+def chosen(selection: Selection | None, count: int, option: str, owner: str, things: str) -> Indices:
+    """The selected positions, in order. A range may reach past the end, as in Python, but not start there."""
+    is_chosen = np.full(count, selection is None)
+    for span in selection or ():
+        if span.start >= count:
+            raise InputError(f"{option} {span.start}: {owner} {count:,} {things}, numbered from 0")
+        is_chosen[span] = True
+    if not is_chosen.any():
+        raise InputError(f"{option} chooses nothing; a range leaves out its end, so 0:1 is the first")
+    return np.flatnonzero(is_chosen)
+
+
+def _loaded(model: Network | Source, output: str | None) -> Network:
+    if not isinstance(model, Network):
+        return load(model, output=output)
+    if output not in (None, model.outputs[0].name):
+        raise InputError("`output` applies to a model's file: pass it to clearance.load instead")
+    return model
+
+
+def _count_classes(network: Network) -> int:
+    port = network.outputs[0]
+    if len({entry.dtype for entry in network.inputs}) > 1:
+        raise ModelError(
+            f"{network.name}: its inputs differ in type; state the question for `verify` instead"
+        )
+    if len(network.outputs) > 1:
+        names = ", ".join(entry.name for entry in network.outputs)
+        raise ModelError(f"{network.name} has the outputs {names}; pick the class scores with --output")
+    if port.size == 1:
+        raise ModelError(
+            f"{network.name} has one output, so no class can overtake another; "
+            "give --threshold or --max-change"
+        )
+    if port.size not in port.shape:
+        raise ModelError(
+            f"{network.name}: its output {port.shape} is not one score for each class; see --output"
+        )
+    return port.size
+
+
+def _scale(inputs: Inputs, selected: Indices, options: RobustnessOptions) -> float:
+    values = inputs.values
+    is_bytes = values.dtype == np.uint8
+    if options.scale is not None:
+        if options.scale >= 255 and (is_bytes or _look_like_pixels(inputs, selected)):
+            raise InputError(
+                f"{inputs.name}: --scale multiplies the stored 8-bit values; "
+                "give 1/255 for 0 to 1, or 1 to keep them"
+            )
+        return options.scale
+    if inputs.white:
+        return 1 / inputs.white
+    is_stated = options.domain is not None and max(options.domain[1]) == 255
+    if not is_stated and _look_like_pixels(inputs, selected):
+        raise InputError(
+            f"{inputs.name}: these are 8-bit integers, and models differ in the range they take; "
+            "give --scale 1/255 --domain 0 1 for 0 to 1, or --scale 1 to keep them"
+        )
+    return 1.0
+
+
+def _look_like_pixels(inputs: Inputs, selected: Indices) -> bool:
+    values = inputs.values
+    is_large = values[0].size >= _IMAGE_SIZE and (inputs.is_text or values.dtype.kind in "iu")
+    if values.dtype != np.uint8 and not is_large:
+        return False
+    brightest = 0
+    for _, rows in inputs.blocks(selected):
+        if not (rows.min() >= 0 and rows.max() <= 255 and (rows == np.rint(rows)).all()):
+            return False
+        brightest = max(brightest, rows.max())
+    return brightest > 1
+
+
+def _limits(domain: tuple[Sequence[float], Sequence[float]], size: int) -> tuple[Vector, Vector]:
+    if not all(len(ends) in (1, size) for ends in domain):
+        raise InputError(f"--domain: each end is one number, or one for each of the model's {size:,} values")
+    lower, upper = (np.broadcast_to(ends, size).astype(np.float64) for ends in domain)
+    if (lower > upper).any():
+        raise InputError("--domain is empty; give the lowest value first")
+    return lower, upper
+
+
+def _rounded_up(values: Vector, dtype: np.dtype[Any]) -> Vector:
+    with np.errstate(over="ignore"):
+        nearest = values.astype(dtype)
+    return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest).astype(np.float64)
+
+
+def _arithmetic(network: Network, asked: Arithmetic | None) -> Arithmetic:
+    if asked not in (None, Arithmetic.REAL, network.arithmetic):
+        raise InputError(
+            f"--arithmetic {asked}: {network.name} computes in {network.arithmetic}; give that, or real"
+        )
+    return asked or network.arithmetic

@@ -1,0 +1,208 @@
+"""`distortion` and `certify` as jobs: what is asked of each case, and how a second try adds to the first."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+from clearance.api.keywords import CertifyOptions, RobustnessOptions, finite_or_none
+from clearance.api.problems import Case, Problems, Setting
+from clearance.api.verification import search_options
+from clearance.deadline import Deadline
+from clearance.errors import InputError
+from clearance.options import Settings
+from clearance.query.robustness import Robustness
+from clearance.records import (
+    Certification,
+    CertifyStatus,
+    Distortion,
+    DistortionStatus,
+    Evidence,
+    Kind,
+    Reason,
+)
+from clearance.runs.job import Job, Key, Question
+from clearance.runs.summaries import CertifySummary, DistortionSummary
+from clearance.search.driver import certify_radius, minimal_distortion
+from clearance.search.methods import METHODS
+from clearance.search.strategy import choose_search
+
+R = TypeVar("R", Distortion, Certification)
+
+_CUT_SHORT = (Reason.TIMEOUT, Reason.INTERRUPTED, Reason.CRASH)
+
+
+@dataclass(frozen=True, eq=False)
+class _RobustnessQuestion(Question[R], Generic[R]):
+    setting: Setting
+    settings: Settings
+
+    def answer(self, case: Case, seconds: float, threads: int, earlier: R | None) -> R:
+        search = replace(self.settings.search, threads=threads)
+        settings = replace(self.settings, search=search, timeout=finite_or_none(seconds))
+        record = self._improve(self.setting.problem(case), settings, earlier)
+        return replace(
+            record,
+            index=case.index,
+            source=case.source,
+            original=None if record.witness is None else case.point,
+            seconds=record.seconds + (earlier.seconds if earlier else 0),
+        )
+
+    @abstractmethod
+    def _improve(self, problem: Robustness, settings: Settings, earlier: R | None) -> R: ...
+
+    def _nothing_known(self, case: Case) -> dict[str, Any]:
+        return {
+            "index": case.index,
+            "source": case.source,
+            "label": case.label,
+            "target": case.target,
+            "norm": self.setting.norm,
+            "adversarial_label": None,
+            "witness": None,
+            "arithmetic": self.setting.arithmetic,
+            "evidence": Evidence.CHECKED,
+            "reason": Reason.CRASH,
+            "compare": {},
+            "seconds": 0.0,
+        }
+
+
+class _HowFar(_RobustnessQuestion[Distortion]):
+    def _improve(self, problem: Robustness, settings: Settings, earlier: Distortion | None) -> Distortion:
+        kept = (
+            {name: result for name, result in earlier.compare.items() if result.finished} if earlier else {}
+        )
+        left = tuple(name for name in settings.compare if name not in kept)
+        record = minimal_distortion(problem, replace(settings, compare=left))
+        results = {**(earlier.compare if earlier else {}), **record.compare}
+        compare = {name: results[name] for name in settings.compare if name in results}
+        if earlier and record.reason in _CUT_SHORT:
+            record = _narrowed(record, earlier)
+        is_finished = record.reason not in _CUT_SHORT and all(result.finished for result in compare.values())
+        return replace(record, compare=compare, finished=is_finished)
+
+    def crashed(self, case: Case) -> Distortion:
+        status = DistortionStatus.BRACKET
+        return Distortion(status=status, lower=0.0, upper=None, rounding=0.0, **self._nothing_known(case))
+
+
+def _narrowed(record: Distortion, earlier: Distortion) -> Distortion:
+    """Both brackets hold, so each end is the better of the two."""
+    if earlier.reason not in _CUT_SHORT and record.reason is not Reason.INTERRUPTED:
+        return replace(earlier, seconds=record.seconds)
+    if earlier.lower > record.lower:
+        record = replace(record, lower=earlier.lower, rounding=earlier.rounding, evidence=earlier.evidence)
+    if earlier.upper is not None and (record.upper is None or earlier.upper < record.upper):
+        label = earlier.adversarial_label
+        record = replace(record, upper=earlier.upper, witness=earlier.witness, adversarial_label=label)
+    return record
+
+
+@dataclass(frozen=True, eq=False)
+class _IsRobust(_RobustnessQuestion[Certification]):
+    radius: float
+
+    def _improve(
+        self, problem: Robustness, settings: Settings, earlier: Certification | None
+    ) -> Certification:
+        kept = {} if earlier is None else earlier.compare
+        kept = {name: status for name, status in kept.items() if status is not CertifyStatus.UNKNOWN}
+        left = tuple(name for name in settings.compare if name not in kept)
+        limit = Deadline(settings.timeout)
+        record = certify_radius(problem, self.radius, replace(settings, compare=left))
+        results = {**record.compare, **kept}
+        compare = {name: results[name] for name in settings.compare if name in results}
+        if earlier and earlier.status is not CertifyStatus.UNKNOWN and record.reason is Reason.TIMEOUT:
+            record = replace(earlier, seconds=record.seconds)
+        # A compared method does not say why it is undecided, but a time-out takes the whole limit.
+        may_improve = limit.expired and CertifyStatus.UNKNOWN in compare.values()
+        return replace(record, compare=compare, finished=record.reason not in _CUT_SHORT and not may_improve)
+
+    def crashed(self, case: Case) -> Certification:
+        return Certification(status=CertifyStatus.UNKNOWN, radius=self.radius, **self._nothing_known(case))
+
+
+class _RobustnessJob(Job[R], Generic[R]):
+    usually_compared: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, problems: Problems, options: RobustnessOptions, within: str = "") -> None:
+        self.problems, self.options = problems, options
+        self.settings = _settings(options, self.usually_compared)
+        (lower, *lowers), (upper, *uppers) = problems.domain
+        domain = (
+            "by feature" if lowers or uppers else f"{lower:g} to {upper:g}".replace("-inf to inf", "none")
+        )
+        labels = "given" if problems.has_labels else "predicted"
+        self.heading = (
+            f"{problems.model.name}: norm {options.norm}{within}, domain {domain}, method {options.method}, "
+            f"{problems.setting.arithmetic} arithmetic, {labels} labels."
+        )
+
+    def __len__(self) -> int:
+        return len(self.problems)
+
+    def key(self, position: int) -> Key:
+        return self.problems.key(position)
+
+    def cases(self, positions: Sequence[int]) -> list[Case]:
+        return self.problems.cases(positions)
+
+    def timeout(self, position: int) -> float:
+        return self.options.timeout
+
+    def identity(self) -> dict[str, Any]:
+        resolved = self.problems.identity() | {"compare": self.settings.compare}
+        return resolved | self.options.identity() | resolved
+
+    def description(self) -> dict[str, Any]:
+        inputs = self.problems.inputs
+        return {
+            "model": self.problems.model.name,
+            "inputs": inputs.short_name,
+            "feature_names": inputs.feature_names,
+            "timeout": self.options.timeout,
+        }
+
+
+class DistortionJob(_RobustnessJob[Distortion]):
+    kind = "distortion"
+    usually_compared = ("crown",)
+
+    def __init__(self, problems: Problems, options: RobustnessOptions) -> None:
+        super().__init__(problems, options)
+        self.question = _HowFar(problems.setting, self.settings)
+
+    def new_summary(self) -> DistortionSummary:
+        return DistortionSummary(self.problems.has_labels, self.options.method)
+
+
+class CertifyJob(_RobustnessJob[Certification]):
+    kind = "certify"
+
+    def __init__(self, problems: Problems, options: CertifyOptions) -> None:
+        if options.radius is None:
+            raise InputError("certify needs a radius, such as --radius 0.03 or 8/255")
+        super().__init__(problems, options, f", radius {options.radius:g}")
+        self.question = _IsRobust(problems.setting, self.settings, options.radius)
+        self.rewards_a_glance = options.method == "exact" and not self.settings.compare
+
+    def new_summary(self) -> CertifySummary:
+        return CertifySummary(self.problems.has_labels)
+
+
+def _settings(options: RobustnessOptions, usually_compared: tuple[str, ...]) -> Settings:
+    compare = usually_compared if options.compare is None else options.compare
+    compare = tuple(name for name in (METHODS if "all" in compare else compare) if name != options.method)
+    for flag, name in [("--method", options.method), *(("--compare", name) for name in compare)]:
+        if name not in METHODS:
+            raise InputError(f"{flag} {name}: choose from {', '.join(METHODS)}")
+    if METHODS[options.method].kind is Kind.ESTIMATE:
+        raise InputError(f"--method {options.method}: an estimate proves nothing; give it to --compare")
+    search = search_options(options.solver, options.encoding, options.attack, options.seed, 1)
+    search = replace(search, steps=options.steps, restarts=options.restarts)
+    choose_search(search)
+    return Settings(
+        search=search, method=options.method, compare=compare, tolerance=options.tolerance, timeout=None
+    )

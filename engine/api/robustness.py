@@ -1,0 +1,55 @@
+"""What is the smallest change that alters a prediction, and is there one within a radius?
+
+Each function takes a model (a `Network`, a path, bytes or an `onnx.ModelProto`) and inputs (an array or a
+path). The keyword arguments mirror the options of `clearance distortion` and `clearance certify`.
+"""
+
+from clearance.api.calling import start, with_keywords
+from clearance.api.keywords import CertifyOptions, RobustnessOptions
+from clearance.api.problems import Problems
+from clearance.api.questions import CertifyJob, DistortionJob
+from clearance.errors import InputError
+from clearance.network.loading import Source
+from clearance.network.model import Network
+from clearance.records import Certification, Distortion
+from clearance.runs.inputs.reading import Data
+from clearance.runs.job import R
+from clearance.runs.run import Run
+
+
+@with_keywords(RobustnessOptions)
+def min_distortion(network: Network | Source, inputs: Data, options: RobustnessOptions) -> Distortion:
+    """The smallest change to one input that alters the prediction: a proved lower bound, and a witness.
+
+    At the time-out, or on Ctrl-C, it returns the best bracket that it has.
+    """
+    return _only(
+        start(DistortionJob(Problems(network, inputs, options), options), options), "min_distortions"
+    )
+
+
+@with_keywords(RobustnessOptions)
+def min_distortions(network: Network | Source, inputs: Data, options: RobustnessOptions) -> Run[Distortion]:
+    """`min_distortion` for each input and target, in order, on all cores."""
+    return start(DistortionJob(Problems(network, inputs, options), options), options)
+
+
+@with_keywords(CertifyOptions)
+def certify(network: Network | Source, inputs: Data, options: CertifyOptions) -> Certification:
+    """Whether one input keeps its label under every change within the radius."""
+    return _only(start(CertifyJob(Problems(network, inputs, options), options), options), "certify_all")
+
+
+@with_keywords(CertifyOptions)
+def certify_all(network: Network | Source, inputs: Data, options: CertifyOptions) -> Run[Certification]:
+    """`certify` for each input and target, in order, on all cores."""
+    return start(CertifyJob(Problems(network, inputs, options), options), options)
+
+
+def _only(run: Run[R], plural: str) -> R:
+    if len(run) > 1:
+        raise InputError(
+            f"these inputs and targets make {len(run):,} cases; use clearance.{plural} for several"
+        )
+    with run:
+        return next(run)

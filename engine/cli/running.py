@@ -1,0 +1,91 @@
+"""`clearance distortion`, `certify` and `batch`."""
+
+import logging
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from clearance.api import parsing
+from clearance.api.keywords import BatchOptions, CertifyOptions, RobustnessOptions
+from clearance.cli import tables
+from clearance.cli.exits import GateNotMet
+from clearance.cli.keywords import with_options
+from clearance.cli.shared import JsonOption, ModelArgument
+from clearance.cli.showing import show
+from clearance.errors import InputError
+from clearance.records import CertifyStatus
+
+log = logging.getLogger(__name__)
+
+InputsArgument = Annotated[
+    Path, Argument(metavar="INPUTS", help="A .npy, .npz, IDX, CSV, PNG or JPEG file, or a folder of images.")
+]
+
+
+@with_options(RobustnessOptions)
+def distortion(
+    model: ModelArgument, inputs: InputsArgument, keywords: dict[str, Any], json: JsonOption = False
+) -> None:
+    """What is the smallest change that alters the prediction?"""
+    options = RobustnessOptions(**keywords)
+    from clearance.api.calling import start
+    from clearance.api.problems import Problems
+    from clearance.api.questions import DistortionJob
+
+    job = DistortionJob(Problems(model, inputs, options), options)
+    show(start(job, options), partial(tables.distortion_lines, methods=job.settings.compare), json)
+
+
+@with_options(CertifyOptions)
+def certify(
+    model: ModelArgument,
+    inputs: InputsArgument,
+    keywords: dict[str, Any],
+    min_certified: Annotated[
+        str | None,
+        Option(metavar="SHARE", help="Exit with status 3 unless this share of the inputs is proved robust."),
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Which inputs keep their label within a radius?"""
+    options = CertifyOptions(**keywords)
+    try:
+        required = None if min_certified is None else parsing.share(min_certified)
+    except ValueError as error:
+        raise InputError(f"--min-certified {min_certified}: {error}") from None
+    from clearance.api.calling import start
+    from clearance.api.problems import Problems
+    from clearance.api.questions import CertifyJob
+
+    job = CertifyJob(Problems(model, inputs, options), options)
+    if required is not None and not job.problems.has_labels:
+        raise InputError("--min-certified needs the true labels; give --labels or --label-column")
+    run = start(job, options)
+    show(run, partial(tables.certification_lines, methods=job.settings.compare), json)
+    if required is not None:
+        # An input whose own label is the only target has no record, and nothing is proved of it.
+        robust, total = run.summary.counts[CertifyStatus.ROBUST], job.problems.selected_count
+        outcome = f"{robust:,} of {total:,} inputs are proved robust, and {min_certified} was required."
+        if Fraction(robust, total) < required:
+            raise GateNotMet(f"Gate not met: {outcome}")
+        log.info("Gate met: %s", outcome)
+
+
+@with_options(BatchOptions)
+def batch(
+    instances: Annotated[
+        Path,
+        Argument(
+            metavar="INSTANCES.csv", help="Rows of onnx,vnnlib,timeout. Paths are relative to the file."
+        ),
+    ],
+    keywords: dict[str, Any],
+    json: JsonOption = False,
+) -> None:
+    """Verify every row of a list of instances."""
+    from clearance.api.batch import verify_all
+
+    show(verify_all(instances, **keywords), tables.instance_lines, json)

@@ -1,0 +1,72 @@
+"""Records as rows of fixed width, so that each can be printed as soon as it is known."""
+
+from clearance.display import at_least, at_most, duration, signed_percent
+from clearance.records import Certification, Distortion, Instance
+
+# A heading, a format and the text.
+Cell = tuple[str, str, object]
+
+
+def distortion_lines(record: Distortion, is_first: bool, methods: tuple[str, ...]) -> list[str]:
+    """One compared method shares the answer's line. Several get a line each, beneath it."""
+    cells = [
+        *_case(record),
+        ("lower", ">10", at_least(record.lower)),
+        ("upper", ">10", at_most(record.upper)),
+        ("becomes", ">7", record.adversarial_label),
+        ("time", ">7", duration(record.seconds)),
+    ]
+    beneath = []
+    for method in methods:
+        result = record.compare.get(method)
+        radius, gap, time = (
+            (result, signed_percent(record.gap(method)), duration(result.seconds)) if result else [None] * 3
+        )
+        if len(methods) == 1:
+            cells += [(method, f">{max(10, len(method))}", radius), ("gap", ">6", gap), ("time", ">6", time)]
+        elif result:
+            unfinished = "" if result.finished else "  unfinished"
+            beneath.append(
+                f"{'':7}{method:<16}{result.kind:<9}{radius!s:>10}  gap {gap:>8}  {time:>7}{unfinished}"
+            )
+    is_cut = len(methods) == 1 and not all(result.finished for result in record.compare.values())
+    return (
+        _lines(cells, is_first, record.reason, record.source, is_cut and f"{methods[0]} unfinished") + beneath
+    )
+
+
+def certification_lines(record: Certification, is_first: bool, methods: tuple[str, ...]) -> list[str]:
+    cells = [
+        *_case(record),
+        ("becomes", ">7", record.adversarial_label),
+        ("time", ">7", duration(record.seconds)),
+    ]
+    cells += [(method, f"<{max(13, len(method))}", record.compare.get(method)) for method in methods]
+    return _lines(cells, is_first, record.reason, record.source)
+
+
+def instance_lines(record: Instance, is_first: bool) -> list[str]:
+    cells: list[Cell] = [
+        ("row", ">5", record.index),
+        ("verdict", "<9", record.verdict),
+        ("time", ">7", duration(record.seconds)),
+        ("instance", "", f"{record.onnx}  {record.vnnlib}"),
+    ]
+    return _lines(cells, is_first, record.note or (record.verdict == "unknown" and record.reason))
+
+
+def _case(record: Distortion | Certification) -> list[Cell]:
+    target: list[Cell] = [] if record.target is None else [("target", ">6", record.target)]
+    return [
+        ("input", ">5", record.index),
+        ("label", ">5", record.label),
+        *target,
+        ("status", "<13", record.status),
+    ]
+
+
+def _lines(cells: list[Cell], is_first: bool, *notes: object) -> list[str]:
+    headings = "  ".join(format(heading, style) for heading, style, _ in cells)
+    row = [format("-" if text is None else str(text), style) for _, style, text in cells]
+    row += [f"({note})" for note in notes if note]
+    return [headings.rstrip()] * is_first + ["  ".join(row).rstrip()]

@@ -1,0 +1,1 @@
+"""Results folders as one self-contained HTML page."""

@@ -1,0 +1,97 @@
+"""The report's charts, each as the address of an SVG image."""
+
+import io
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from clearance.display import data_address
+from clearance.report.digest import Digest
+
+Arguments = ParamSpec("Arguments")
+
+_STYLE: Any = {
+    # A folder's name may hold dollar signs.
+    "text.parse_math": False,
+    "svg.hashsalt": "clearance",
+    "svg.fonttype": "none",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+}
+_CURVE_POINTS = 400
+_MOST_MARKERS = 500
+_MARKERS = "os^vDPX<>"
+
+
+def _chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
+    @wraps(draw)
+    def chart(*args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
+        with matplotlib.rc_context(_STYLE):
+            figure = Figure(figsize=(6.4, 4), layout="constrained")
+            axes = figure.subplots()
+            draw(axes, *args, **kwargs)
+            # Matplotlib hides a label that starts with an underscore, so each starts with a space.
+            axes.legend(frameon=False, fontsize=9)
+            figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        return data_address("image/svg+xml", file.getvalue())
+
+    return chart
+
+
+@_chart
+def accuracy(axes: Axes, runs: Sequence[Digest]) -> None:
+    """The share of inputs that is proved robust at each radius, and above it the share that still may be."""
+    ends = [run.largest_radius for run in runs]
+    radii = np.linspace(0, 1.05 * max(ends) or 1, _CURVE_POINTS)
+    for number, run in enumerate(runs):
+        colour, label = f"C{number % 10}", f" {run.name}"
+        if run.kind == "distortion":
+            proved, possible = run.robust_shares(radii)
+            axes.plot(radii, proved, color=colour, label=label, drawstyle="steps-pre")
+            axes.fill_between(radii, proved, possible, color=colour, alpha=0.18, linewidth=0, step="pre")
+        else:
+            least, most = run.summary.robust_error
+            axes.plot([run.largest_radius] * 2, [1 - most, 1 - least], color=colour, alpha=0.35, linewidth=6)
+            axes.plot(run.largest_radius, 1 - most, "o", color=colour, label=label, clip_on=False)
+    axes.set(
+        xlabel=f"radius (norm {runs[0].norm})",
+        ylabel="certified accuracy",
+        xlim=(0, radii[-1]),
+        ylim=(0, 1.02),
+    )
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def against_exact(axes: Axes, run: Digest) -> None:
+    """Each compared radius against the minimal one. Bounds lie below the diagonal, and attacks above."""
+    for number, (method, pairs) in enumerate(run.compared.items()):
+        exact, other = np.array(pairs[:: len(pairs) // _MOST_MARKERS + 1]).T
+        axes.scatter(
+            exact, other, s=16, alpha=0.7, marker=_MARKERS[number % len(_MARKERS)], label=f" {method}"
+        )
+    axes.axline((0, 0), slope=1, color="#555555", linewidth=1, label=" exact")
+    axes.set(xlabel="minimal distortion", ylabel="radius by another method", xlim=(0, None), ylim=(0, None))
+
+
+@_chart
+def solved(axes: Axes, runs: Sequence[Digest]) -> None:
+    """How many instances are decided within each time."""
+    for run in runs:
+        axes.step(
+            np.sort(run.decided_seconds),
+            np.arange(len(run.decided_seconds)) + 1,
+            where="post",
+            label=f" {run.name}",
+        )
+    axes.set(xlabel="seconds for each instance", ylabel="instances decided", ylim=(0, None))

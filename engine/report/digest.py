@@ -1,0 +1,123 @@
+"""What the report shows of one results folder, gathered in one pass over its records."""
+
+import heapq
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clearance.arrays import Vector
+from clearance.display import (
+    at_least,
+    at_most,
+    changes,
+    duration,
+    number,
+    picture_address,
+    pictures,
+    printable,
+)
+from clearance.records import CertifyStatus, Distortion, DistortionStatus, Instance, Verdict
+from clearance.runs.results import Results
+
+MOST_WITNESSES = 12
+MOST_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A witness, as pictures or else as a table of the features that changed."""
+
+    title: str
+    size: str
+    pictures: dict[str, str]
+    changes: list[tuple[object, str, str, str]]
+    other_changes: int
+
+
+class Digest:
+    def __init__(self, path: Path, name: str) -> None:
+        self._results = results = Results(path)
+        self.name, self.kind, self.run = printable(name), results.kind, results.run
+        self.norm = self.run["identity"].get("norm")
+        self.summary: Any = results.summary
+        self.count = len(results)
+        self.is_complete = self.run["summary"] is not None and len(results) >= self.run["cases"]
+        # For each input, the ends of its least distortion over all targets.
+        self._ends: dict[int, tuple[float, float]] = {}
+        # For each method, the minimal radius and its own, wherever both are known.
+        self.compared: dict[str, list[tuple[float, float]]] = {}
+        self.decided_seconds: list[float] = []
+        self.rows: list[dict[str, str]] = []
+        self.listed = 0
+        for record in results.without_arrays():
+            self._add(record)
+        fooled = (record for record in results.without_arrays() if self._has_changed(record))
+        least = heapq.nsmallest(MOST_WITNESSES, fooled, key=lambda record: getattr(record, "upper", 0))
+        self.witnesses = [self._shown(results.with_arrays(record)) for record in least]
+
+    @property
+    def largest_radius(self) -> float:
+        radii = [end for ends in self._ends.values() for end in ends if end < math.inf]
+        return float(max(radii, default=self.run["identity"].get("radius", 0)))
+
+    def robust_shares(self, radii: Vector) -> tuple[Vector, Vector]:
+        """At each radius, the share of inputs that is proved robust, and the share with no witness."""
+        ends = np.sort(list(self._ends.values()), axis=0)
+        proved, possible = (1 - np.searchsorted(column, radii, side="right") / len(ends) for column in ends.T)
+        return proved, possible
+
+    def _add(self, record: Any) -> None:
+        if isinstance(record, Distortion):
+            lower, upper = self._ends.get(record.index, (math.inf, math.inf))
+            own_upper = math.inf if record.upper is None else record.upper
+            self._ends[record.index] = min(lower, record.lower), min(upper, own_upper)
+            for method, result in record.compare.items():
+                if record.status is DistortionStatus.MINIMAL and record.gap(method) is not None:
+                    self.compared.setdefault(method, []).append((own_upper, result.value or 0.0))
+        if isinstance(record, Instance) and record.verdict in (Verdict.SAT, Verdict.UNSAT):
+            self.decided_seconds.append(record.seconds)
+        if getattr(record, "status", None) is not CertifyStatus.ROBUST:
+            self.listed += 1
+            if len(self.rows) < MOST_ROWS:
+                self.rows.append(_row(record))
+
+    def _has_changed(self, record: Any) -> bool:
+        return self.kind != "batch" and record.witness_file is not None and record.status != "misclassified"
+
+    def _shown(self, record: Any) -> Shown:
+        drawn = pictures(record.original, record.witness)
+        rows, others = ([], 0) if drawn else changes(record.original, record.witness)
+        names = self.run.get("feature_names")
+        change = record.witness.astype(float).ravel() - record.original.ravel()
+        return Shown(
+            f"{record.source or f'Input {record.index}'}: {record.label} becomes {record.adversarial_label}",
+            at_most(record.upper)
+            if self.kind == "distortion"
+            else number(np.linalg.norm(change, float(self.norm)).item()),
+            {name: picture_address(picture) for name, picture in drawn.items()},
+            [(names[feature] if names else feature, *values) for feature, *values in rows],  # type: ignore[misc]
+            others,
+        )
+
+
+def _row(record: Any) -> dict[str, str]:
+    if isinstance(record, Instance):
+        cells = {
+            "row": record.index,
+            "onnx": record.onnx,
+            "vnnlib": record.vnnlib,
+            "verdict": record.verdict,
+            "note": record.note or "",
+        }
+    else:
+        cells = {"input": record.source or record.index, "label": record.label}
+        cells |= {} if record.target is None else {"target": record.target}
+        cells["status"] = record.details()["status"]
+        if isinstance(record, Distortion):
+            cells |= {"lower": at_least(record.lower), "upper": at_most(record.upper)}
+        cells |= {"becomes": record.adversarial_label, **record.compare}
+    cells["time"] = duration(record.seconds)
+    return {heading: "-" if cell is None else str(cell) for heading, cell in cells.items()}

@@ -1,0 +1,87 @@
+"""Workers on a Dask cluster. They need Clearance installed, but no shared disk."""
+
+import logging
+import pickle
+import time
+import uuid
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from clearance import __version__
+from clearance.errors import InputError
+from clearance.runs.job import Chunk, Question, R, Reply, work
+from clearance.runs.workers import Workers
+
+try:
+    from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+except ImportError:
+    raise InputError("--scheduler needs Dask: pip install 'clearance[cluster]'") from None
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 10
+_RECOUNT_SECONDS = 2
+
+
+class Cluster(Workers[R]):
+    death = KilledWorker
+
+    def __init__(self, question: Question[R], address: str) -> None:
+        try:
+            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"--scheduler {address}: {error}; give the address that `dask scheduler` prints"
+            ) from None
+        self._name = f"clearance-{uuid.uuid4().hex}"
+        try:
+            # The scheduler gives a plugin to each worker once, including those that join later.
+            self._client.register_plugin(_Carrier(question), name=self._name)
+        except BaseException:
+            self.close()
+            raise
+        self._executor = self._client.get_executor(pure=False)
+        self._count, self._counted = 1, -float("inf")
+        if not self._client.nthreads():
+            log.info("Waiting for workers to join %s.", address)
+
+    @property
+    def count(self) -> int:
+        if time.monotonic() - self._counted > _RECOUNT_SECONDS:
+            # A chunk that waits at the scheduler is what makes an adaptive cluster grow.
+            self._count, self._counted = sum(self._client.nthreads().values()) + 1, time.monotonic()
+        return self._count
+
+    def submit(self, chunk: Chunk[R]) -> Future[Reply[R]]:
+        # As bytes, because Dask would search a dataclass for tasks.
+        future: Future[Reply[R]] = self._executor.submit(_work, self._name, pickle.dumps(chunk))
+        return future
+
+    def interrupt(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        if self._client.status == "running":
+            with suppress(OSError, ValueError):
+                self._client.unregister_worker_plugin(self._name)
+        self._client.close()
+
+
+class _Carrier(WorkerPlugin):  # type: ignore[misc]
+    def __init__(self, question: Question[Any]) -> None:
+        self._version, self._pickled = __version__, pickle.dumps(question)
+        self._question: Question[Any] | None = None
+
+    @property
+    def question(self) -> Question[Any]:
+        if self._version != __version__:
+            raise InputError(
+                f"a worker has Clearance {__version__}; install {self._version} on every machine"
+            )
+        self._question = self._question or pickle.loads(self._pickled)
+        return self._question
+
+
+def _work(name: str, chunk: bytes) -> Reply[Any]:
+    return work(get_worker().plugins[name].question, pickle.loads(chunk))

@@ -1,0 +1,175 @@
+"""Writing a results folder, so that a run can be stopped at any moment and resumed.
+
+Lines are only ever appended, after the arrays that they name. Anything else is replaced in one step.
+"""
+
+import io
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from clearance import __version__
+from clearance.arrays import Matrix
+from clearance.errors import InputError
+from clearance.records import FORMAT, plain
+from clearance.runs.job import Job, Key, R
+from clearance.runs.ledger import Ledger
+from clearance.runs.results import ORIGINALS, PENDING, RESULTS, RUN, WITNESSES, Results, original_file, rank
+from clearance.runs.summaries import Summary
+
+_LOCK = ".lock"
+_SYNC_SECONDS = 1.0
+
+
+class Folder(Ledger[R]):
+    def __init__(self, path: Path, job: Job[R]) -> None:
+        self._path, self._job, self._synced = path, job, time.monotonic()
+        self._superseded: list[str] = []
+        self._lock = FileLock(path / _LOCK, thread_local=False)
+        with self._writing():
+            path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                raise InputError(
+                    f"{path}: another run is writing here; wait for it, or choose another --out"
+                ) from None
+            try:
+                self._open()
+            except BaseException:
+                self.close()
+                raise
+
+    def put(self, record: R, *, is_settled: bool) -> None:
+        known = self._results.places.get(record.key)
+        # results.jsonl never holds two lines for a case, nor one that this run means to improve on.
+        is_pending = not is_settled or (known is not None and known.is_listed)
+        name = PENDING if is_pending else RESULTS
+        with self._writing():
+            record = self._with_files(
+                record, self._results.record(record.key).witness_file if known else None
+            )
+            with (self._path / name).open("ab") as file:
+                offset = file.tell()
+                file.write(json.dumps(record.to_json(), allow_nan=False).encode() + b"\n")
+                if time.monotonic() - self._synced > _SYNC_SECONDS:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    self._synced = time.monotonic()
+        self._results.note(record, name, offset)
+
+    def get(self, key: Key) -> R:
+        record: R = self._results.with_arrays(self._results.record(key))
+        return record
+
+    def time_had(self, key: Key) -> float | None:
+        return place.had if (place := self._results.places.get(key)) else None
+
+    def finish(self, summary: Summary[R]) -> None:
+        """Leave one line for each case, in order, and the summary of them all."""
+        if len(self._results) != len(self._job):
+            summary = self._results.summary
+        with self._writing():
+            if not self._results.is_tidy:
+                self._tidy()
+            for name in self._superseded:
+                (self._path / name).unlink(missing_ok=True)
+            self._describe(summary)
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _open(self) -> None:
+        self._identity = plain(self._job.identity())
+        if not (self._path / RUN).exists():
+            if any((self._path / name).exists() for name in (RESULTS, PENDING, WITNESSES, ORIGINALS)):
+                raise InputError(f"{self._path}: it holds results but no {RUN}; choose another --out")
+            self._describe(None)
+        self._results = Results(self._path)
+        self._refuse_another_job(self._results.run)
+        self._describe(None)
+        for name, length in self._results.lengths.items():
+            if (self._path / name).exists():
+                os.truncate(self._path / name, length)
+        if self._results.has_dead_lines:
+            self._tidy()
+            self._results = Results(self._path)
+        (self._path / RESULTS).touch()
+
+    def _refuse_another_job(self, run: dict[str, Any]) -> None:
+        remedy = "choose another --out, or delete this folder"
+        if run["command"] != self._job.kind:
+            raise InputError(f"{self._path}: it holds results of `{run['command']}`; {remedy}")
+        for name, value in self._identity.items():
+            # An option that is newer than the folder was not in use then.
+            stored = run["identity"].get(name, None if value else value)
+            if stored != value:
+                is_short = len(change := f" ({stored}, not {value})") < 80
+                raise InputError(f"{self._path}: its results differ in {name}{change * is_short}; {remedy}")
+
+    def _describe(self, summary: Summary[R] | None) -> None:
+        run = {
+            "format": FORMAT,
+            "version": __version__,
+            "command": self._job.kind,
+            "heading": self._job.heading,
+            "identity": self._identity,
+            **self._job.description(),
+            "cases": len(self._job),
+            "summary": summary and summary.to_json(),
+        }
+        self._replace(RUN, [json.dumps(plain(run), indent=2, allow_nan=False).encode(), b"\n"])
+
+    def _tidy(self) -> None:
+        self._replace(RESULTS, map(self._results.line, sorted(self._results.places, key=rank)))
+        (self._path / PENDING).unlink(missing_ok=True)
+
+    def _with_files(self, record: R, earlier_file: str | None) -> R:
+        if record.witness is None:
+            return replace(record, witness_file=None)
+        index, target = record.key
+        content = _as_npy(record.witness)
+        name = f"{WITNESSES}/{index}" + ("" if target is None else f"-to-{target}")
+        if earlier_file and (self._path / earlier_file).read_bytes() == content:
+            return replace(record, witness_file=earlier_file)
+        # The earlier record stands until the new line is written, so its witness must too.
+        name += f".{zlib.crc32(content):08x}.npy" if earlier_file else ".npy"
+        self._superseded += [earlier_file] if earlier_file and earlier_file != name else []
+        self._replace(name, [content], sync=False)
+        if record.original is not None:
+            self._replace(original_file(index), [_as_npy(record.original)], sync=False)
+        return replace(record, witness_file=name)
+
+    def _replace(self, name: str, parts: Iterable[bytes], *, sync: bool = True) -> None:
+        draft, path = self._path / ".draft", self._path / name
+        path.parent.mkdir(exist_ok=True)
+        with draft.open("wb") as file:
+            file.writelines(parts)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"{self._path}: cannot write there ({error.strerror or error}); "
+                "once that is put right, the same command resumes"
+            ) from None
+
+
+def _as_npy(values: Matrix) -> bytes:
+    np.save(file := io.BytesIO(), values)
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""Inputs and labels, read from files as people save them."""

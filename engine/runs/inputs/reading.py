@@ -1,0 +1,223 @@
+"""From a path or an array to inputs in the model's order, and to labels."""
+
+import hashlib
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib.format import MAGIC_PREFIX
+from numpy.typing import ArrayLike
+
+from clearance.arrays import Indices
+from clearance.errors import InputError
+from clearance.options import Channels
+from clearance.runs.inputs import images, stored
+from clearance.runs.inputs.layout import Shape, arranged, fits
+from clearance.runs.inputs.stored import Array
+from clearance.runs.inputs.tables import Table
+
+log = logging.getLogger(__name__)
+
+Data = ArrayLike | os.PathLike[str]
+
+_LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
+_ROW_HEADINGS = ("", "unnamed: 0")
+_BLOCK_VALUES = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Values as they were stored, one input for each entry of the first axis."""
+
+    name: str
+    values: Array
+    # The stored value of white, if these are images.
+    white: int | None = None
+    is_text: bool = False
+    labels: Array | None = None
+    feature_names: Sequence[str] | None = None
+    file_names: Sequence[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def short_name(self) -> str:
+        return Path(self.name).name
+
+    def take(self, indices: Indices) -> Array:
+        """A copy of these inputs, as flat rows."""
+        rows = self.values[indices].reshape(len(indices), -1)
+        stored.release(self.values)
+        return rows
+
+    def blocks(self, indices: Indices) -> Iterator[tuple[Indices, Array]]:
+        step = max(1, _BLOCK_VALUES // self.values[0].size)
+        for start in range(0, len(indices), step):
+            yield (block := indices[start : start + step]), self.take(block)
+
+    def digest(self) -> str:
+        """SHA-256 of every value, so the same for the same inputs in another file."""
+        digest = hashlib.sha256()
+        for _, rows in self.blocks(np.arange(len(self))):
+            digest.update(rows.astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+def read_inputs(data: Data, model: Shape, label_column: str | None, channels: Channels | None) -> Inputs:
+    """Inputs for a model whose input has the given shape."""
+    is_image = False
+    if not isinstance(data, str | os.PathLike):
+        inputs = Inputs("the inputs", as_array(data, "the inputs"))
+    else:
+        path, member = _split(data)
+        if path.is_dir():
+            files, is_image = images.image_files(path), True
+            names = [file.relative_to(path).as_posix() for file in files]
+            inputs = replace(_from_images(path, files, model), file_names=names)
+        elif is_image := images.is_image(start := _start(path)):
+            inputs = _from_images(path, [path], model)
+        else:
+            with stored.opened(path) as stream:
+                if start.startswith(b"PK\3\4"):
+                    inputs = Inputs(
+                        str(path), stored.read_npz(stream, member, lambda shape: fits(shape, model))
+                    )
+                elif (values := _plain_array(stream, start)) is None:
+                    inputs = _from_table(str(path), stream, math.prod(model), label_column)
+                else:
+                    is_bytes = stored.is_idx(start) and values.dtype == np.uint8
+                    inputs = Inputs(str(path), values, white=255 if is_bytes else None)
+    if label_column is not None and not inputs.is_text:
+        raise InputError(f"{inputs.name}: only a CSV file has a --label-column; use --labels")
+    try:
+        return replace(inputs, values=arranged(inputs.values, model, channels, is_image=is_image))
+    except InputError as error:
+        raise InputError(f"{inputs.name}: {error}") from None
+
+
+def read_labels(data: Data, count: int, classes: int, column: str | None) -> Indices:
+    """One class number for each of `count` inputs, from numbers or from one-hot rows."""
+    if not isinstance(data, str | os.PathLike):
+        return checked_labels(as_array(data, "the labels"), "the labels", count, classes)
+    path, member = _split(data)
+    start = _start(path)
+    with stored.opened(path) as stream:
+        if start.startswith(b"PK\3\4"):
+            values = stored.read_npz(
+                stream, member, lambda shape: shape in ((count,), (count, 1), (count, classes))
+            )
+        elif (plain := _plain_array(stream, start)) is not None:
+            values = plain
+        else:
+            table = Table(stream, 1)
+            chosen = _label_column(table, column)
+            columns = _data_columns(table) if chosen is None else [chosen]
+            if len(columns) > 1 and len(columns) not in (count, classes):
+                raise InputError(f"it has {len(columns)} columns; pick the labels with --label-column")
+            values = np.array(list(table.numbers(columns)))
+    return checked_labels(values, str(path), count, classes)
+
+
+def checked_labels(values: Array, name: str, count: int, classes: int) -> Indices:
+    if values.shape == (count, classes) and classes > 1:
+        if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()):
+            raise InputError(f"{name}: its rows are not one-hot; give one class number for each input")
+        values = values.argmax(axis=1)
+    if values.size != count or np.squeeze(values).ndim > 1:
+        found = f"{values.size:,} labels" if np.squeeze(values).ndim < 2 else f"the shape {values.shape}"
+        raise InputError(f"{name}: {found} for {count:,} inputs; give one label for each input in the file")
+    values = values.ravel()
+    if len(wrong := np.flatnonzero(~np.isin(values, np.arange(classes)))):
+        raise InputError(
+            f"{name}: the label of input {wrong[0]} is {values[wrong[0]]:g}, "
+            f"but the model's classes are 0 to {classes - 1}"
+        )
+    return values.astype(np.int64)
+
+
+def as_array(data: object, name: str) -> Array:
+    try:
+        values = np.asarray(data)
+        # A data frame with columns of several types gives objects.
+        values = values.astype(np.float64) if values.dtype == object else values
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from None
+    if values.dtype.kind not in "biuf" or not values.size:
+        raise InputError(f"{name} must be real numbers, not {values.dtype} of shape {values.shape}")
+    return values
+
+
+def _split(data: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """`data.npz:x_test` names one array of an archive."""
+    file, _, member = os.fspath(data).rpartition(":")
+    return (Path(file), member) if file.lower().endswith(".npz") else (Path(data), None)
+
+
+def _start(path: Path) -> bytes:
+    with stored.opened(path) as stream:
+        if not stream.seekable() or not path.is_file():
+            raise InputError("this is not a regular file; save the data to one first")
+        return stream.read(16)
+
+
+def _plain_array(stream: IO[bytes], start: bytes) -> Array | None:
+    if start.startswith(MAGIC_PREFIX):
+        return stored.read_npy(stream)
+    return stored.read_idx(stream) if stored.is_idx(start) else None
+
+
+def _from_images(path: Path, files: list[Path], model: Shape) -> Inputs:
+    values = stored.gathered(images.read_images(files, math.prod(model)))
+    return Inputs(str(path), values, white=int(np.iinfo(values.dtype).max))
+
+
+def _from_table(name: str, stream: IO[bytes], size: int, label_column: str | None) -> Inputs:
+    table = Table(stream, size)
+    columns = _data_columns(table)
+    label = _label_column(table, label_column) if label_column or len(columns) > size else None
+    features = [column for column in columns if column != label]
+    if len(features) != size:
+        remedy = (
+            "name the labels with --label-column" if len(features) == size + 1 else "give one input a row"
+        )
+        remedy = "remove the extra ones" if label is not None and len(features) > size else remedy
+        besides = "" if label is None else " besides the labels"
+        raise InputError(
+            f"it has {len(features):,} columns{besides}, but the model takes {size:,} values; {remedy}"
+        )
+    values = stored.gathered(table.numbers(features if label is None else [*features, label]))
+    if label is not None and label_column is None:
+        log.info("Taking the labels from %s.", table.describe(label))
+    return Inputs(
+        name,
+        values[:, :size],
+        is_text=True,
+        labels=None if label is None else _last_column(values),
+        feature_names=[table.header[column] for column in features] if table.header else None,
+    )
+
+
+def _last_column(values: Array) -> Array:
+    whole = Inputs("", values)
+    return np.concatenate([rows[:, -1].copy() for _, rows in whole.blocks(np.arange(len(values)))])
+
+
+def _data_columns(table: Table) -> list[int]:
+    """All but the row numbers that pandas and R write first."""
+    return list(range(0 in table.columns_named(*_ROW_HEADINGS), table.width))
+
+
+def _label_column(table: Table, name: str | None) -> int | None:
+    if name is None:
+        found = table.columns_named(*_LABEL_HEADINGS)
+        return found[0] if len(found) == 1 else None
+    if (column := table.column(name)) is None:
+        known = f"its columns are {', '.join(table.header[:12])}" if table.header else "it has no header"
+        raise InputError(f"no column is named {name!r}: {known}; --label-column also takes a position from 0")
+    return column

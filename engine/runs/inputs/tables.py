@@ -1,0 +1,165 @@
+"""Delimited text: with any usual separator, with or without a header, and with titles and empty rows."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import IO
+
+import numpy as np
+
+from clearance.arrays import Vector
+from clearance.errors import InputError
+
+MAX_LINE_CHARACTERS = 2**26
+
+_SAMPLE_LINES = 40
+_MISSING = ("na", "n/a", "#n/a", "null", "none", "?", "-")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+
+def read_rows(stream: IO[bytes]) -> Iterator[Row]:
+    """The rows that hold something and are no comment, without spaces around cells or empty last cells."""
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+    lines = _checked(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""))
+    sample = list(islice(lines, _SAMPLE_LINES))
+    separator = _separator(sample)
+    lines = chain(sample, lines)
+    reader = csv.reader(
+        (line.strip() for line in lines) if separator == " " else lines,
+        delimiter=separator,
+        skipinitialspace=True,
+    )
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not cells[0].lower().startswith("sep="):
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}; check its quotes") from None
+
+
+def _checked(lines: Iterator[str]) -> Iterator[str]:
+    started = False
+    for line in lines:
+        if "\0" in line:
+            raise InputError("this is no format that Clearance reads; if it is text, save it as UTF-8")
+        if len(line) == MAX_LINE_CHARACTERS:
+            raise InputError(f"a line is longer than the limit of {MAX_LINE_CHARACTERS >> 20} MiB")
+        if re.match(r"#(?![Nn]/[Aa]|[A-Z/0]+[!?])", line):
+            # NumPy writes a header as a comment.
+            line = line[1:] if not started and line[1:].lstrip()[:1].isalpha() else "\n"
+        else:
+            started = started or bool(line.strip())
+        yield line
+
+
+def _separator(sample: list[str]) -> str:
+    """The first that most lines hold, titles aside. Commas come late: they may be decimal marks."""
+    lines = [re.sub(r'"[^"]*"', '""', line) for line in sample if re.search(r"\d", line)]
+    lines = lines[len(lines) // 2 :]
+    for separator in "\t;|,":
+        if 2 * sum(separator in line for line in lines) > len(lines):
+            return separator
+    return " " if lines and len(lines[-1].split()) > 1 else ","
+
+
+def to_number(cell: str) -> float | None:
+    text = cell.replace("\N{MINUS SIGN}", "-")
+    try:
+        return float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text.replace("_", "?"))
+    except ValueError:
+        return {"true": 1.0, "false": 0.0}.get(text.lower())
+
+
+class Table:
+    """A header, if there is one, and rows that are read once, as they are asked for."""
+
+    def __init__(self, stream: IO[bytes], numbers: int) -> None:
+        """The data starts at the first row that could hold this many numbers, even if some are damaged."""
+        self._rows = read_rows(stream)
+        above: list[Row] = []
+        for row in self._rows:
+            if (
+                2 * sum(to_number(cell) is not None or cell.lower() in _MISSING for cell in row.cells)
+                >= numbers
+            ):
+                break
+            above = [*above[-_SAMPLE_LINES:], row]
+        else:
+            raise InputError(f"no row holds {numbers:,} number{'s' * (numbers > 1)}; check the file")
+        start = [row, *islice(self._rows, _SAMPLE_LINES)]
+        if len(start) > 1 and _counts_columns(start[0].cells, start[1].cells):
+            above.append(start.pop(0))
+        self._rows = chain(start, self._rows)
+        self.width = Counter(len(row.cells) for row in start).most_common(1)[0][0]
+        self.header = next((row.cells for row in reversed(above) if len(row.cells) == self.width), None)
+        self._has_decimal_commas = False
+        self._doubt: str | None = None
+
+    def column(self, name: str) -> int | None:
+        """By its heading in any letter case or, failing that, by its position from 0 or from the end."""
+        for spelling in (str, str.casefold):
+            if spelling(name.strip()) in (headings := [spelling(heading) for heading in self.header or []]):
+                return headings.index(spelling(name.strip()))
+        if re.fullmatch(r"-?\d+", name) and -self.width <= int(name) < self.width:
+            return int(name) % self.width
+        return None
+
+    def columns_named(self, *names: str) -> list[int]:
+        return [column for column, heading in enumerate(self.header or []) if heading.casefold() in names]
+
+    def describe(self, column: int) -> str:
+        return f"column {self.header[column]!r}" if self.header else f"column {column}"
+
+    def numbers(self, columns: list[int]) -> Iterator[Vector]:
+        for row in self._rows:
+            if row.cells == self.header:
+                continue
+            if len(row.cells) != self.width:
+                count = len(row.cells)
+                raise InputError(
+                    f"line {row.line} has {count} values, not {self.width}; complete or remove it"
+                )
+            cells = [row.cells[column] for column in columns]
+            try:
+                yield np.array(list(map(float, cells)))
+            except ValueError:
+                yield np.array([self._number(row, column) for column in columns])
+        if self._doubt and not self._has_decimal_commas:
+            raise InputError(self._doubt)
+
+    def _number(self, row: Row, column: int) -> float:
+        cell = row.cells[column]
+        where = f"line {row.line}, {self.describe(column)}: {cell[:40]!r}"
+        if (value := to_number(cell)) is None:
+            raise InputError(f"{where} is not a number; correct it, or remove the row")
+        if _MAYBE_THOUSANDS.fullmatch(cell):
+            self._doubt = self._doubt or f"{where} may be a decimal or thousands; write it without a comma"
+        elif "," in cell:
+            self._has_decimal_commas = True
+        return value
+
+
+def _counts_columns(cells: list[str], following: list[str]) -> bool:
+    """Whether a row is 0, 1, 2 and so on, as pandas heads columns that have no names."""
+    counted = [cell for cell in cells if to_number(cell) is not None]
+    if counted != [str(position) for position in range(len(counted))]:
+        return False
+    is_unlike_data = any(
+        (to_number(cell) is None) > (to_number(below) is None)
+        for cell, below in zip(cells, following, strict=False)
+    )
+    return len(counted) > 10 or is_unlike_data or all("." in cell for cell in following)

@@ -1,0 +1,109 @@
+"""What a run is made of: numbered cases, and one question that is asked of each."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from clearance.compiling import working_time
+from clearance.records import Reason, Record
+from clearance.runs.summaries import Summary
+
+R = TypeVar("R", bound=Record)
+Key = tuple[int, int | None]
+
+# A worker reports back this often, unless one case takes longer.
+SLICE_SECONDS = 0.5
+
+
+class Question(ABC, Generic[R]):
+    """The part of a job that workers need. It is pickled, and sent to each once."""
+
+    @abstractmethod
+    def answer(self, case: Any, seconds: float, threads: int, earlier: R | None) -> R:
+        """A record that is at least as good as the earlier one, and not `finished` if time ran out."""
+
+    @abstractmethod
+    def crashed(self, case: Any) -> R:
+        """The record of a case that kills its worker."""
+
+
+class Job(ABC, Generic[R]):
+    """The part that stays in the caller's process. A case is known by its position, from 0."""
+
+    # The command, as a results folder names it.
+    kind: str
+    # The norm, domain, method and arithmetic in force.
+    heading: str
+    question: Question[R]
+    # Whether most cases are settled at a glance, so that a short first pass shows nearly the whole picture.
+    rewards_a_glance: bool = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def key(self, position: int) -> Key: ...
+
+    @abstractmethod
+    def cases(self, positions: Sequence[int]) -> list[Any]:
+        """What `Question.answer` takes for each position."""
+
+    @abstractmethod
+    def timeout(self, position: int) -> float:
+        """Infinite if there is none."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """The hashes and settings that must be equal for two runs to share a results folder."""
+
+    @abstractmethod
+    def description(self) -> dict[str, Any]:
+        """What else a reader of that folder wants to know."""
+
+    @abstractmethod
+    def new_summary(self) -> Summary[R]: ...
+
+
+@dataclass(frozen=True)
+class Order(Generic[R]):
+    case: Any
+    seconds: float
+    earlier: R | None
+
+
+@dataclass(frozen=True)
+class Chunk(Generic[R]):
+    orders: list[Order[R]]
+    threads: int
+    # What is left of the whole run's time.
+    budget: float
+
+
+@dataclass(frozen=True)
+class Reply(Generic[R]):
+    """Records for the first orders of a chunk: as many as fitted in a slice of time."""
+
+    records: list[R]
+    seconds: float
+    interrupted: bool
+
+
+def work(question: Question[R], chunk: Chunk[R]) -> Reply[R]:
+    """What every worker does, wherever it runs."""
+    start, records, interrupted = working_time(), list[R](), False
+    try:
+        for order in chunk.orders:
+            seconds = max(0.0, min(order.seconds, chunk.budget - (working_time() - start)))
+            record = question.answer(order.case, seconds, chunk.threads, order.earlier)
+            if interrupted := record.reason is Reason.INTERRUPTED:
+                record, seconds = replace(record, finished=False), 0.0
+            had = max(seconds, (order.earlier and order.earlier.timeout) or 0.0)
+            records.append(replace(record, timeout=None if record.finished else had))
+            if interrupted or working_time() - start > SLICE_SECONDS:
+                break
+    except KeyboardInterrupt:
+        interrupted = True
+    return Reply(records, working_time() - start, interrupted)

@@ -1,0 +1,80 @@
+"""A job as an iterator of records."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Generic, Self
+
+from clearance.runs.folder import Folder
+from clearance.runs.job import Job, R
+from clearance.runs.ledger import Ledger, Spool
+from clearance.runs.scheduling import Progress, Schedule
+from clearance.runs.summaries import Summary
+
+
+class Run(Generic[R]):
+    """Yields one record for each case, in the order of the inputs. Work starts with the first request.
+
+    On Ctrl-C it yields the best records that it has, and then raises `KeyboardInterrupt`.
+    To leave early, use it in a `with` block, which stops the workers and frees the results folder.
+    """
+
+    def __init__(
+        self, job: Job[R], *, cores: int, scheduler: str | None, budget: float | None, out: Path | None
+    ) -> None:
+        self.job = job
+        # Of the records that have been yielded so far.
+        self.summary = job.new_summary()
+        # Called at the start, and then about once a second or more often.
+        self.on_progress: Callable[[Progress], None] = lambda _: None
+        self._arguments = (cores, scheduler, budget)
+        self._out = out
+        self._records: Generator[R, None, None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.job)
+
+    def __iter__(self) -> Iterator[R]:
+        return self
+
+    def __next__(self) -> R:
+        # The generator holds no reference to this object, so dropping the run stops it at once.
+        self._records = self._records or _work(
+            self.job, self._out, self._arguments, self.summary, self.on_progress
+        )
+        return next(self._records)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._records:
+            self._records.close()
+
+    def __repr__(self) -> str:
+        return f"<Run of {len(self):,} cases. {self.job.heading}>"
+
+
+def _work(
+    job: Job[R],
+    out: Path | None,
+    arguments: tuple[int, str | None, float | None],
+    summary: Summary[R],
+    watch: Callable[[Progress], None],
+) -> Generator[R, None, None]:
+    ledger: Ledger[R] = Folder(out, job) if out else Spool()
+    with closing(ledger):
+        schedule = Schedule(job, ledger, *arguments)
+        watch(schedule.progress)
+        with closing(schedule.records(watch)) as records:
+            for count, record in enumerate(records, 1):
+                summary.add(record)
+                # Before the last record, as `zip` never asks for what comes after it.
+                if count == len(job) and not schedule.is_interrupted:
+                    records.close()
+                    ledger.finish(summary)
+                    ledger.close()
+                yield record

@@ -1,0 +1,236 @@
+"""The one loop that works through a job: in this process, in local workers or on a cluster.
+
+It makes passes over the undecided cases, each with a longer time limit than the last.
+"""
+
+import logging
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from dataclasses import dataclass, replace
+from typing import Generic
+
+import numpy as np
+
+from clearance.compiling import working_time
+from clearance.deadline import Deadline
+from clearance.errors import SolverError
+from clearance.runs.job import SLICE_SECONDS, Chunk, Job, Order, R, Reply, work
+from clearance.runs.ledger import Ledger
+from clearance.runs.workers import Processes, Workers
+
+log = logging.getLogger(__name__)
+
+_GLANCE_SECONDS = 1.0
+_SHORTEST_PASS_SECONDS = 0.05
+# A search starts again in each pass, so a pass must be this much longer than the last to be worth making.
+_GROWTH = 2.5
+# About what it costs to start a worker. Until then, and if less than this is left, the run works alone.
+_START_UP_SECONDS = 1.0
+_LARGEST_CHUNK = 256
+_DEATHS_PER_CASE, _DEATHS_IN_A_ROW = 2, 12
+_INTERRUPT_SECONDS = 3.0
+_UNTRIED = -1.0
+
+
+@dataclass(frozen=True)
+class Progress:
+    cases: int
+    # Cases with some record, and those among them that will not be tried again.
+    tried: int
+    settled: int
+
+
+class Schedule(Generic[R]):
+    def __init__(
+        self, job: Job[R], ledger: Ledger[R], cores: int, scheduler: str | None, budget: float | None
+    ) -> None:
+        self._job, self._ledger, self._cores, self._scheduler = job, ledger, cores, scheduler
+        self._deadline, self._has_budget = Deadline(budget), budget is not None
+        self._timeouts = np.fromiter(map(job.timeout, range(len(job))), float)
+        # The longest time limit that each case has been tried with. Infinite once more time would not help.
+        self._had = np.full(len(job), _UNTRIED)
+        for position in range(len(job)):
+            if (had := ledger.time_had(job.key(position))) is not None:
+                self._had[position] = had
+        self._workers: Workers[R] | None = None
+        self._running: dict[Future[Reply[R]], list[int]] = {}
+        self._queue = deque[int]()
+        self._limit = 0.0
+        self._seconds_per_case = SLICE_SECONDS
+        self._seconds_alone, self._clock_lag = 0.0, time.monotonic() - working_time()
+        self._deaths, self._deaths_in_a_row = Counter[int](), 0
+        self._given = 0
+        self.is_interrupted = False
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(len(self._job), int((self._had >= 0).sum()), int((self._had >= self._timeouts).sum()))
+
+    def records(self, watch: Callable[[Progress], None]) -> Generator[R, None, None]:
+        """Each case's last record, in order. On Ctrl-C: the best that there are, and then the exception."""
+        try:
+            if self._scheduler and self.progress.settled < len(self._job):
+                from clearance.runs.cluster import Cluster
+
+                self._workers = Cluster(self._job.question, self._scheduler)
+            for limit, positions in self._passes():
+                self._limit, self._queue = limit, deque(positions)
+                while self._queue or self._running:
+                    yield from self._settled()
+                    watch(self.progress)
+                    self._step(len(positions))
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+            self._collect_interrupted()
+            self._close()
+            yield from self._rest()
+            raise
+        finally:
+            self._close()
+        watch(self.progress)
+        yield from self._rest()
+
+    def _passes(self) -> Iterator[tuple[float, list[int]]]:
+        limit = 0.0
+        while undecided := int((self._had < self._timeouts).sum()):
+            if self._deadline.expired:
+                # With no time at all, a case still gets its record, and shows whether it is misclassified.
+                yield 0.0, np.flatnonzero(self._had < 0).tolist()
+                return
+            slots = self._workers.count if self._workers else self._cores
+            if undecided <= slots:
+                limit = math.inf
+            elif self._has_budget:
+                share = self._deadline.remaining * slots / undecided
+                limit = max(share if limit else share / _GROWTH**2, limit * _GROWTH, _SHORTEST_PASS_SECONDS)
+            else:
+                limit = _GLANCE_SECONDS if self._job.rewards_a_glance and not limit else math.inf
+            is_last = self._timeouts <= limit * _GROWTH
+            is_due = (self._had < self._timeouts) & (is_last | (self._had * _GROWTH <= limit))
+            yield limit, np.flatnonzero(is_due).tolist()
+
+    def _seconds(self, position: int) -> float:
+        """A case's limit in this pass. One that is close to its timeout gets the whole of that."""
+        timeout = float(self._timeouts[position])
+        return timeout if timeout <= self._limit * _GROWTH else self._limit
+
+    def _step(self, pass_size: int) -> None:
+        if self._limit and self._deadline.expired:
+            self._queue.clear()
+        if self._queue and (patience := self._patience(pass_size)):
+            positions = self._take(1)
+            chunk = self._chunk(positions, self._cores if pass_size == 1 else 1, patience)
+            reply = work(self._job.question, chunk)
+            self._seconds_alone += reply.seconds
+            self._receive(positions, reply)
+            return
+        if self._queue and not self._workers:
+            self._workers = Processes(self._job.question, self._cores)
+        self._submit(pass_size)
+        for future in wait(self._running, 1.0, FIRST_COMPLETED).done:
+            self._finish(future)
+
+    def _patience(self, pass_size: int) -> float:
+        """How long the next case may take in this process. Zero if it should go to a worker."""
+        if self._scheduler:
+            return 0.0
+        if self._cores == 1 or pass_size == 1:
+            return math.inf
+        if self._workers:
+            return 0.0
+        # Kernels that are compiled here are in the cache for every worker.
+        is_compiling = time.monotonic() - working_time() > self._clock_lag + 0.01
+        left = len(self._queue) * self._seconds_per_case
+        if self._seconds_alone < _START_UP_SECONDS * (2 if is_compiling else 0.5):
+            return _START_UP_SECONDS
+        return _START_UP_SECONDS if left < 2 * _START_UP_SECONDS > self._seconds_per_case * 4 else 0.0
+
+    def _submit(self, pass_size: int) -> None:
+        while self._workers and self._queue and len(self._running) < (slots := self._workers.count):
+            positions = self._take(slots)
+            threads = 1 if self._scheduler else max(1, slots // pass_size)
+            self._running[self._workers.submit(self._chunk(positions, threads))] = positions
+
+    def _take(self, slots: int) -> list[int]:
+        """Enough cases for a slice of time, and no more than one worker's share."""
+        count = min(SLICE_SECONDS / self._seconds_per_case, len(self._queue) / slots, _LARGEST_CHUNK)
+        # A case that was with a worker when it died goes alone, so that the culprit is found.
+        count = 1 if self._queue[0] in self._deaths else max(1, int(count))
+        return [self._queue.popleft() for _ in range(count)]
+
+    def _chunk(self, positions: list[int], threads: int, patience: float = math.inf) -> Chunk[R]:
+        orders = [
+            Order(case, min(self._seconds(position), patience), self._earlier(position))
+            for position, case in zip(positions, self._job.cases(positions), strict=True)
+        ]
+        return Chunk(orders, threads, self._deadline.remaining)
+
+    def _earlier(self, position: int) -> R | None:
+        return self._ledger.get(self._job.key(position)) if self._had[position] >= 0 else None
+
+    def _finish(self, future: Future[Reply[R]]) -> None:
+        positions = self._running.pop(future)
+        if future.cancelled() or isinstance(future.exception(), CancelledError):
+            raise SolverError("the cluster dropped the run; with --out, the same command resumes it")
+        if self._workers and isinstance(future.exception(), self._workers.death):
+            self._bury(positions)
+        else:
+            self._deaths_in_a_row = 0
+            self._receive(positions, future.result())
+
+    def _receive(self, positions: list[int], reply: Reply[R]) -> None:
+        again = []
+        for position, record in zip(positions, reply.records, strict=False):
+            self._had[position] = math.inf if record.finished else record.timeout or 0.0
+            self._ledger.put(record, is_settled=self._had[position] >= self._timeouts[position])
+            if self._had[position] < self._seconds(position) and not self._deadline.expired:
+                again.append(position)
+        if reply.interrupted:
+            raise KeyboardInterrupt
+        self._queue.extendleft(reversed(again + positions[len(reply.records) :]))
+        self._seconds_per_case = max(reply.seconds / len(reply.records), 1e-6)
+
+    def _bury(self, positions: list[int]) -> None:
+        self._deaths_in_a_row += 1
+        if self._deaths_in_a_row > _DEATHS_IN_A_ROW + self._cores:
+            raise SolverError("workers keep dying, perhaps for want of memory; try fewer --jobs")
+        for position in positions:
+            self._deaths[position] += len(positions) == 1
+        if self._deaths[position := positions[0]] < _DEATHS_PER_CASE:
+            log.warning("A worker died. Its work goes to another.")
+            self._queue.extendleft(reversed(positions))
+            return
+        log.warning("Case %d has killed its worker twice, and is left undecided.", self._job.key(position)[0])
+        record = self._earlier(position) or self._job.question.crashed(*self._job.cases(positions))
+        self._ledger.put(replace(record, finished=False, timeout=record.timeout or 0.0), is_settled=True)
+        self._had[position] = math.inf
+
+    def _collect_interrupted(self) -> None:
+        if self._workers and self._workers.interrupt():
+            wait(self._running, _INTERRUPT_SECONDS)
+        for future, positions in self._running.items():
+            if (
+                future.done()
+                and not future.cancelled()
+                and not future.exception()
+                and future.result().records
+            ):
+                self._receive(positions, replace(future.result(), interrupted=False))
+
+    def _close(self) -> None:
+        workers, self._workers = self._workers, None
+        if workers:
+            workers.close()
+
+    def _settled(self) -> Iterator[R]:
+        while self._given < len(self._job) and self._had[self._given] >= self._timeouts[self._given]:
+            self._given += 1
+            yield self._ledger.take(self._job.key(self._given - 1))
+
+    def _rest(self) -> Iterator[R]:
+        for position in range(self._given, len(self._job)):
+            if self._had[position] >= 0:
+                yield self._ledger.take(self._job.key(position))
