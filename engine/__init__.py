@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "api.batch": ["verify_all"],
+    "api.checking": ["Checked", "check"],
     "api.embedding": ["Embedding", "encode"],
     "api.exporting": ["Export", "export"],
     "api.robustness": ["certify", "certify_all", "min_distortion", "min_distortions"],
@@ -37,6 +38,8 @@ _HOMES = {name: f"{__name__}.{module}" for module, names in _EXPORTS.items() for
 
 if TYPE_CHECKING:
     from clearance.api.batch import verify_all as verify_all
+    from clearance.api.checking import Checked as Checked
+    from clearance.api.checking import check as check
     from clearance.api.embedding import Embedding as Embedding
     from clearance.api.embedding import encode as encode
     from clearance.api.exporting import Export as Export

@@ -97,6 +97,8 @@ class Record:
     original: Matrix | None = field(default=None, repr=False)
     # Where a results folder keeps the witness, relative to that folder.
     witness_file: str | None = field(default=None, repr=False)
+    # The path of the proof of what this record claims, if certificates were asked for.
+    certificate: str | None = field(default=None, repr=False)
     reason: Reason | None = None
     # False if more time could change the record, in which case `timeout` is how much it has had.
     finished: bool = field(default=True, repr=False)

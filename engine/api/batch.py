@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from clearance.api.calling import start
+from clearance.api.certificates import prepare_folder
 from clearance.api.keywords import BatchOptions, finite_or_none
 from clearance.api.problems import chosen
 from clearance.api.verification import prepare, search_options, solve
@@ -57,6 +58,7 @@ class _Satisfiable(Question[Instance]):
     output: str | None
     # Every model or why it failed to load, for a cluster. Otherwise the last few that were used.
     models: dict[str, Network | str]
+    certificates: Path | None
 
     def answer(self, case: _Case, seconds: float, threads: int, earlier: Instance | None) -> Instance:
         deadline = Deadline(finite_or_none(seconds))
@@ -98,7 +100,7 @@ class _Satisfiable(Question[Instance]):
                 (path := Path(folder, Path(case.row.vnnlib).name)).write_bytes(case.query)
                 property = read(path)
         compiler = prepare(networks.get("", networks), property, self.arithmetic)
-        answer = solve(compiler, replace(self.search, threads=threads), deadline)
+        answer = solve(compiler, replace(self.search, threads=threads), deadline, self.certificates)
         inputs = [tensor.name for network in property.networks for tensor in network.inputs]
         return replace(
             record,
@@ -109,6 +111,7 @@ class _Satisfiable(Question[Instance]):
             arithmetic=answer.arithmetic,
             evidence=answer.evidence,
             reason=answer.reason,
+            certificate=answer.certificate,
             note=answer.meaning if answer.vacuous else answer.note,
             finished=answer.verdict is not Verdict.TIMED_OUT,
         )
@@ -134,8 +137,9 @@ class BatchJob(Job[Instance]):
         self._indices = chosen(
             options.select, len(self._rows), "--select", f"{path} lists", "instances"
         ).tolist()
+        certificates = options.certificates and prepare_folder(options.certificates, search)
         self.question = question = _Satisfiable(
-            path.parent.absolute(), search, options.arithmetic, options.output, {}
+            path.parent.absolute(), search, options.arithmetic, options.output, {}, certificates
         )
         if options.scheduler:
             files = {file for index in self._indices for file in self._rows[index].models.values()}

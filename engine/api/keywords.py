@@ -86,6 +86,9 @@ class RunOptions:
     out: Option[str | os.PathLike[str], Path | None] = Option(
         Path, "DIR", "Keep records and witnesses here. The same command again resumes.", may_change=True
     )
+    certificates: Option[str | os.PathLike[str], Path | None] = Option(
+        Path, "DIR", "Write a proof of each proved claim here, for `clearance check`.", may_change=True
+    )
     select: Option[str | int | slice | Iterable[int], Selection | None] = Option(
         parse.selection, "0:100,250", "Which inputs, counted from 0. Default: all.", may_change=True
     )
@@ -100,7 +103,9 @@ class RunOptions:
         ]
 
     def identity(self) -> dict[str, Any]:
-        return {entry.name: getattr(self, entry.name) for entry in self.entries() if not entry.may_change}
+        fixed = {entry.name: getattr(self, entry.name) for entry in self.entries() if not entry.may_change}
+        # Resuming would skip the cases that were settled without a certificate.
+        return fixed | {"certificates": self.certificates is not None}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,15 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
+from clearance.api.certificates import Certifier, prepare_folder, require_piecewise_linear
 from clearance.api.keywords import CertifyOptions, RobustnessOptions, finite_or_none
 from clearance.api.problems import Case, Problems, Setting
 from clearance.api.verification import search_options
 from clearance.deadline import Deadline
 from clearance.errors import InputError
 from clearance.options import Settings
+from clearance.proof.models import Model
+from clearance.proof.recording import Recorder
+from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
 from clearance.records import (
     Certification,
@@ -36,21 +41,27 @@ _CUT_SHORT = (Reason.TIMEOUT, Reason.INTERRUPTED, Reason.CRASH)
 class _RobustnessQuestion(Question[R], Generic[R]):
     setting: Setting
     settings: Settings
+    certifier: Certifier | None
 
     def answer(self, case: Case, seconds: float, threads: int, earlier: R | None) -> R:
         search = replace(self.settings.search, threads=threads)
         settings = replace(self.settings, search=search, timeout=finite_or_none(seconds))
-        record = self._improve(self.setting.problem(case), settings, earlier)
+        problem = self.setting.problem(case)
+        with Recorder(self.certifier.folder) if self.certifier else nullcontext() as recorder:
+            record = replace(self._improve(problem, settings, earlier, recorder), index=case.index)
+            if self.certifier and recorder:
+                record = replace(record, certificate=self.certifier.save(recorder, problem, record, earlier))
         return replace(
             record,
-            index=case.index,
             source=case.source,
             original=None if record.witness is None else case.point,
             seconds=record.seconds + (earlier.seconds if earlier else 0),
         )
 
     @abstractmethod
-    def _improve(self, problem: Robustness, settings: Settings, earlier: R | None) -> R: ...
+    def _improve(
+        self, problem: Robustness, settings: Settings, earlier: R | None, trace: Trace | None
+    ) -> R: ...
 
     def _nothing_known(self, case: Case) -> dict[str, Any]:
         return {
@@ -70,12 +81,14 @@ class _RobustnessQuestion(Question[R], Generic[R]):
 
 
 class _HowFar(_RobustnessQuestion[Distortion]):
-    def _improve(self, problem: Robustness, settings: Settings, earlier: Distortion | None) -> Distortion:
+    def _improve(
+        self, problem: Robustness, settings: Settings, earlier: Distortion | None, trace: Trace | None
+    ) -> Distortion:
         kept = (
             {name: result for name, result in earlier.compare.items() if result.finished} if earlier else {}
         )
         left = tuple(name for name in settings.compare if name not in kept)
-        record = minimal_distortion(problem, replace(settings, compare=left))
+        record = minimal_distortion(problem, replace(settings, compare=left), trace)
         results = {**(earlier.compare if earlier else {}), **record.compare}
         compare = {name: results[name] for name in settings.compare if name in results}
         if earlier and record.reason in _CUT_SHORT:
@@ -105,13 +118,13 @@ class _IsRobust(_RobustnessQuestion[Certification]):
     radius: float
 
     def _improve(
-        self, problem: Robustness, settings: Settings, earlier: Certification | None
+        self, problem: Robustness, settings: Settings, earlier: Certification | None, trace: Trace | None
     ) -> Certification:
         kept = {} if earlier is None else earlier.compare
         kept = {name: status for name, status in kept.items() if status is not CertifyStatus.UNKNOWN}
         left = tuple(name for name in settings.compare if name not in kept)
         limit = Deadline(settings.timeout)
-        record = certify_radius(problem, self.radius, replace(settings, compare=left))
+        record = certify_radius(problem, self.radius, replace(settings, compare=left), trace)
         results = {**record.compare, **kept}
         compare = {name: results[name] for name in settings.compare if name in results}
         if earlier and earlier.status is not CertifyStatus.UNKNOWN and record.reason is Reason.TIMEOUT:
@@ -130,6 +143,12 @@ class _RobustnessJob(Job[R], Generic[R]):
     def __init__(self, problems: Problems, options: RobustnessOptions, within: str = "") -> None:
         self.problems, self.options = problems, options
         self.settings = _settings(options, self.usually_compared)
+        self.certifier = None
+        if options.certificates:
+            for case in problems.cases(range(min(1, len(problems)))):
+                require_piecewise_linear(problems.setting.problem(case).query(0.0).graph)
+            folder = prepare_folder(options.certificates, self.settings.search, options.method)
+            self.certifier = Certifier(folder, Model.of(problems.model, options.mean, options.std))
         (lower, *lowers), (upper, *uppers) = problems.domain
         domain = (
             "by feature" if lowers or uppers else f"{lower:g} to {upper:g}".replace("-inf to inf", "none")
@@ -172,7 +191,7 @@ class DistortionJob(_RobustnessJob[Distortion]):
 
     def __init__(self, problems: Problems, options: RobustnessOptions) -> None:
         super().__init__(problems, options)
-        self.question = _HowFar(problems.setting, self.settings)
+        self.question = _HowFar(problems.setting, self.settings, self.certifier)
 
     def new_summary(self) -> DistortionSummary:
         return DistortionSummary(self.problems.has_labels, self.options.method)
@@ -185,7 +204,7 @@ class CertifyJob(_RobustnessJob[Certification]):
         if options.radius is None:
             raise InputError("certify needs a radius, such as --radius 0.03 or 8/255")
         super().__init__(problems, options, f", radius {options.radius:g}")
-        self.question = _IsRobust(problems.setting, self.settings, options.radius)
+        self.question = _IsRobust(problems.setting, self.settings, self.certifier, options.radius)
         self.rewards_a_glance = options.method == "exact" and not self.settings.compare
 
     def new_summary(self) -> CertifySummary:

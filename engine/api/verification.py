@@ -3,17 +3,21 @@
 import math
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from loky import cpu_count
 from numpy.typing import NDArray
 
+from clearance.api.certificates import Folder, prepare_folder, require_piecewise_linear, save_unsat
 from clearance.deadline import Deadline
 from clearance.errors import InputError
 from clearance.network.loading import Source, load
 from clearance.network.model import Network
 from clearance.options import Arithmetic, Encoding, SearchOptions
+from clearance.proof.models import Models
+from clearance.proof.recording import Recorder
 from clearance.query.cases import is_bound, on_inputs
 from clearance.query.compile import Compiler
 from clearance.query.property import Property, conjuncts
@@ -22,8 +26,6 @@ from clearance.query.vnnlib import read
 from clearance.records import Evidence, Reason, Verdict
 from clearance.search.decision import Decision, decide
 from clearance.solvers.backends import check_pairing
-
-Models = Network | Source | Mapping[str, Network | Source]
 
 # With several input boxes, each first gets this long, so that a hard one cannot hide an easy witness.
 _GLANCE_SECONDS = 0.5
@@ -44,6 +46,8 @@ class Verification:
     reason: Reason | None = None
     # `unsat` because no input meets the constraints on the inputs, whatever the model does.
     vacuous: bool = False
+    # Where the proof of an `unsat` was written, if that was asked for.
+    certificate: str | None = None
     seconds: float
 
     @property
@@ -82,15 +86,17 @@ def verify(
     seed: int = 0,
     jobs: int | None = None,
     output: str | None = None,
+    certificates: Folder | None = None,
 ) -> Verification:
     """Look for an input that meets a property: a VNN-LIB file, or one built from `clearance.variables`.
 
     `network` is a model or its path or, for a property of several, a mapping from their names.
     The arithmetic defaults to the type that a file declares, and for Python variables to the model's.
+    With `certificates`, an `unsat` leaves a proof in that folder, for `clearance.check`.
     """
     deadline = deadline_for(timeout)
     options = search_options(solver, encoding, attack, seed, jobs)
-    return solve(prepare(network, property, arithmetic, output), options, deadline)
+    return solve(prepare(network, property, arithmetic, output), options, deadline, certificates)
 
 
 def deadline_for(timeout: float | None) -> Deadline:
@@ -132,9 +138,16 @@ def prepare(
     return Compiler(loaded(network), property, arithmetic)
 
 
-def solve(compiler: Compiler, options: SearchOptions, deadline: Deadline) -> Verification:
-    decision, vacuous = _decide_all(compiler, options, deadline)
-    if decision.verdict is Verdict.UNSAT and not vacuous:
+def solve(
+    compiler: Compiler, options: SearchOptions, deadline: Deadline, certificates: Folder | None = None
+) -> Verification:
+    recorder = None if certificates is None else Recorder(prepare_folder(certificates, options))
+    with recorder or nullcontext():
+        decision, queries = _decide_all(compiler, options, deadline, recorder)
+        is_proved = decision.verdict is Verdict.UNSAT
+        certificate = save_unsat(recorder, compiler, queries) if recorder and is_proved else None
+    vacuous = is_proved and not queries
+    if is_proved and not vacuous:
         vacuous = _excludes_every_input(compiler, options, deadline)
     return Verification(
         verdict=decision.verdict,
@@ -144,33 +157,40 @@ def solve(compiler: Compiler, options: SearchOptions, deadline: Deadline) -> Ver
         evidence=decision.evidence if decision.verdict is Verdict.UNSAT else None,
         reason=decision.reason,
         vacuous=vacuous,
+        certificate=certificate,
         seconds=deadline.elapsed,
     )
 
 
-def _decide_all(compiler: Compiler, options: SearchOptions, deadline: Deadline) -> tuple[Decision, bool]:
-    """The decision on the union of the queries, and whether there were none."""
-    pending: list[Query] = []
+def _decide_all(
+    compiler: Compiler, options: SearchOptions, deadline: Deadline, recorder: Recorder | None = None
+) -> tuple[Decision, list[Query]]:
+    """The decision on the union of the queries, and the queries."""
+    queries: list[Query] = []
     for query in compiler.queries():
         if deadline.expired:
-            return Decision(Verdict.TIMED_OUT, reason=Reason.TIMEOUT), False
-        pending.append(query)
-    vacuous, evidence, undecided = not pending, Evidence.EXACT, None
+            return Decision(Verdict.TIMED_OUT, reason=Reason.TIMEOUT), queries
+        if recorder:
+            require_piecewise_linear(query.graph)
+        queries.append(query)
+    pending, evidence, undecided = list(range(len(queries))), Evidence.EXACT, None
     for seconds in (_GLANCE_SECONDS, math.inf) if len(pending) > 1 else (math.inf,):
-        queries, pending = pending, []
-        for query in queries:
-            decision = decide(query, options, Deadline(seconds, within=deadline))
+        numbers, pending = pending, []
+        for number in numbers:
+            decision = decide(queries[number], options, Deadline(seconds, within=deadline), recorder)
+            if recorder:
+                recorder.refuted(number) if decision.verdict is Verdict.UNSAT else recorder.roll_back(0)
             if decision.verdict is Verdict.SAT:
-                return decision, False
+                return decision, queries
             if decision.verdict is Verdict.UNSAT:
                 evidence = evidence.weaker(decision.evidence)
             elif decision.verdict is not Verdict.TIMED_OUT:
                 undecided = decision
             elif deadline.expired or seconds == math.inf:
-                return decision, False
+                return decision, queries
             else:
-                pending.append(query)
-    return undecided or Decision(Verdict.UNSAT, evidence=evidence), vacuous
+                pending.append(number)
+    return undecided or Decision(Verdict.UNSAT, evidence=evidence), queries
 
 
 def _excludes_every_input(compiler: Compiler, options: SearchOptions, deadline: Deadline) -> bool:

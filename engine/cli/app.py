@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from clearance import __version__
-from clearance.cli import demo, export, inspecting, reporting, running, supports, verify
+from clearance.cli import check, demo, export, inspecting, reporting, running, supports, verify
 from clearance.cli.exits import Exit, GateNotMet
 from clearance.errors import ClearanceError, InputError
 
@@ -23,6 +23,7 @@ app.command()(running.certify)
 app.command()(verify.verify)
 app.command()(running.batch)
 app.command()(export.export)
+app.command()(check.check)
 app.command()(inspecting.inspect)
 app.command()(reporting.report)
 app.command(context_settings=supports.SETTINGS, epilog=supports.EPILOG)(supports.supports)

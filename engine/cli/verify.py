@@ -51,6 +51,9 @@ def verify(
     result: Annotated[
         Path | None, Option(metavar="FILE", dir_okay=False, help="Also write a VNN-COMP result file.")
     ] = None,
+    certificates: Annotated[
+        Path | None, Option(metavar="DIR", help="On unsat, write a proof here for `clearance check`.")
+    ] = None,
     output: OutputOption = None,
     solver: SolverOption = "auto",
     encoding: EncodingOption = None,
@@ -68,7 +71,7 @@ def verify(
     compiler = verification.prepare(model_files(network), query, arithmetic, output)
     models = ", ".join(dict.fromkeys(member.network.name for member in compiler.binding.members))
     log.info("Verifying %s on %s: solver %s, %s arithmetic.", query.name, models, solver, compiler.arithmetic)
-    answer = verification.solve(compiler, options, deadline)
+    answer = verification.solve(compiler, options, deadline, certificates)
 
     lines = [str(answer.verdict)]
     if answer.witness and not serialise_assignments:
@@ -77,6 +80,8 @@ def verify(
         assignments.serialise(answer.witness, serialise_assignments)
     print(*lines, sep="\n", flush=True)
     log.info("%s", answer)
+    if answer.certificate:
+        log.info("Certificate: %s", answer.certificate)
     if result:
         lines = ["timeout" if answer.verdict is Verdict.TIMED_OUT else answer.verdict]
         lines += assignments.competition_lines(compiler.property, answer.witness) if answer.witness else []

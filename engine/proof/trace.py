@@ -35,6 +35,9 @@ class Trace:
         Each holds already, or follows from those before it by intervals or by default multipliers.
         """
 
+    def refresh_errors(self, branches: Indices) -> None:
+        """These branches get the error terms that follow from the least bounds that enclose them all."""
+
     def tighten(
         self, branches: Indices, neurons: Indices, signs: Vector, values: Vector, multipliers: Multipliers
     ) -> None:
@@ -66,4 +69,4 @@ class Trace:
         """Forget every step since the mark, from every thread. Mark 0 is the start of the present proof."""
 
     def conclude(self, radius: float) -> None:
-        """The steps so far refute a change of this size, superseding any earlier proof. A new one may follow."""
+        """The steps so far refute a change of this size, superseding any earlier proof. More may follow."""

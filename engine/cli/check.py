@@ -1,0 +1,44 @@
+"""`clearance check`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, echo
+
+from clearance.cli import exits
+from clearance.cli.shared import JsonOption
+from clearance.cli.verify import NetworkOption, model_files
+from clearance.errors import CertificateError
+from clearance.records import FORMAT
+
+
+def check(
+    certificates: Annotated[
+        list[Path], Argument(metavar="CERTIFICATE...", help="Files that --certificates wrote.")
+    ],
+    network: NetworkOption,
+    query: Annotated[
+        Path | None, Option(metavar="FILE", help="Also require that the claim is this VNN-LIB query.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Does this proof hold for this model? Prints what it proves, or exits with status 1 and the reason."""
+    from clearance.api import checking
+
+    rejections = []
+    for path in certificates:
+        try:
+            checked = checking.check(path, model_files(network), query)
+        except CertificateError as error:
+            rejections.append(error)
+            record = {"format": FORMAT, "valid": False, "reason": str(error)}
+            echo(f"error: {error}", err=True)
+        else:
+            record = {**checked.to_json(), "valid": True}
+            if not as_json:
+                print(f"{path}: " * (len(certificates) > 1) + str(checked), flush=True)
+        if as_json:
+            print(json.dumps({**record, "certificate": str(path)}), flush=True)
+    if rejections:
+        raise Exit(exits.Exit.FAULT)

@@ -1,0 +1,166 @@
+"""What a certificate says, as data from which the checker builds the queries for itself."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from clearance.arrays import Vector
+from clearance.errors import CertificateError
+from clearance.network.model import Network
+from clearance.options import Arithmetic
+from clearance.query.compile import Compiler
+from clearance.query.neighbourhood import Neighbourhood
+from clearance.query.property import Property, conjuncts
+from clearance.query.query import Query
+from clearance.query.robustness import Robustness
+from clearance.query.writing import expression
+
+_SHOWN_ASSERTIONS, _SHOWN_CHARACTERS, _SHOWN_VALUES = 12, 400, 4
+# The fields that the sentences below put into words. Any other that is set is listed after them.
+_WORDED = {
+    "network",
+    "neighbourhood",
+    "label",
+    "target",
+    "arithmetic",
+    "centre",
+    "lower",
+    "upper",
+    "norm",
+    "dtype",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Unsatisfiable:
+    """No input meets the property."""
+
+    networks: Mapping[str, Network]
+    property: Property
+    arithmetic: Arithmetic
+
+    def queries(self) -> Iterator[Query]:
+        return Compiler(self.networks, self.property, self.arithmetic).queries()
+
+    def sentences(self) -> list[str]:
+        parts = conjuncts(self.property.condition)
+        # Bounds on the inputs come first, and there may be thousands.
+        shown = [expression(part, self.property) for part in parts[-_SHOWN_ASSERTIONS:]]
+        shown = [text[:_SHOWN_CHARACTERS] + " ..." * (len(text) > _SHOWN_CHARACTERS) for text in shown]
+        if len(parts) > len(shown):
+            shown.insert(0, f"... {len(parts) - len(shown):,} earlier assertions, then")
+        return [
+            f"No input meets all of these assertions, in {self.arithmetic} arithmetic:",
+            *(f"  {s}" for s in shown),
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Robust:
+    """No change within `radius` alters the prediction, and the witness, within `distance`, does.
+
+    Either half may be missing. A radius that spans the domain shows that nothing in it alters the prediction.
+    """
+
+    question: Robustness
+    radius: float | None = None
+    witness: Vector | None = None
+    distance: float | None = None
+
+    @property
+    def is_unreachable(self) -> bool:
+        return self.radius is not None and self.radius >= self.question.neighbourhood.reach
+
+    def queries(self) -> Iterator[Query]:
+        if self.radius is not None:
+            yield self.question.query(self.radius)
+
+    def check_terms(self) -> None:
+        """Reject a claim whose words would say more than its query does."""
+        question, network, near = self.question, self.question.network, self.question.neighbourhood
+        vectors = [near.centre, near.lower, near.upper, *([] if self.witness is None else [self.witness])]
+        if any(v.dtype != np.float64 or v.shape != (near.centre.size,) for v in vectors):
+            raise CertificateError("the claim's arrays are not float64 vectors of one length")
+        classes = [None, *range(max(2, network.outputs[0].size))]
+        sizes = [size for size in (self.radius, self.distance) if size is not None]
+        complaints = {
+            "the claim states nothing": not sizes or (self.witness is None) != (self.distance is None),
+            "the claim's radius is negative or not finite": not all(0 <= size < math.inf for size in sizes),
+            "the claim's input is outside its domain": not np.all(
+                np.isfinite(near.centre) & (near.lower <= near.centre) & (near.centre <= near.upper)
+            ),
+            "the claim names a class that the model lacks": not {question.label, question.target}
+            <= {*classes},
+            "the claim's arithmetic is not the model's": (
+                question.arithmetic not in (Arithmetic.REAL, network.arithmetic) or near.dtype.kind != "f"
+            ),
+        }
+        for complaint, applies in complaints.items():
+            if applies:
+                raise CertificateError(complaint)
+
+    def check_witness(self) -> None:
+        if self.witness is None or self.distance is None:
+            return
+        near = self.question.neighbourhood
+        if not np.array_equal(near.admissible(self.witness, self.distance), self.witness):  # type: ignore[arg-type]
+            raise CertificateError(
+                f"the witness is not a {near.dtype} point of the domain within {self.distance!r} of the input"
+            )
+        if self.question.replay(self.witness, self.distance) is None:
+            raise CertificateError("the witness is false: the model's prediction for it is not altered")
+
+    def sentences(self) -> list[str]:
+        question, near = self.question, self.question.neighbourhood
+        alters = f"makes the model predict anything but {question.label}"
+        if question.target is not None:
+            alters = f"makes class {question.target} beat every other class"
+        lines = []
+        if self.is_unreachable:
+            lines.append(f"No input in the domain {alters}, in {question.arithmetic} arithmetic.")
+        elif self.radius is not None:
+            lines.append(
+                f"No change of L-{near.norm} size at most {self.radius!r} {alters}, "
+                f"in {question.arithmetic} arithmetic."
+            )
+        if self.distance is not None:
+            lines.append(
+                f"The witness, a change of L-{near.norm} size at most {self.distance!r}, "
+                f"{alters.replace('anything but', 'something other than')} when the model is run."
+            )
+        return [
+            *lines,
+            f"Input: {_listed(near.centre)}.",
+            _domain(near),
+            *_settings(question),
+            *_settings(near),
+        ]
+
+
+Claim = Unsatisfiable | Robust
+
+
+def _domain(near: Neighbourhood) -> str:
+    free = near.lower < near.upper
+    if not free.any():
+        return "Domain: no value may change."
+    lower, upper = near.lower[free], near.upper[free]
+    who = "every value may change" if free.all() else f"only {free.sum():,} of the values may change"
+    if np.all(lower == lower[0]) and np.all(upper == upper[0]):
+        return f"Domain: {who}, from {lower[0]:g} to {upper[0]:g}."
+    return f"Domain: {who}, from {_listed(lower)} to {_listed(upper)}."
+
+
+def _settings(record: Any) -> Iterator[str]:
+    for entry in fields(record):
+        value, name = getattr(record, entry.name), entry.name.replace("_", " ").capitalize()
+        if entry.name not in _WORDED and (isinstance(value, np.ndarray) or value != entry.default):
+            yield f"{name}: {_listed(value) if isinstance(value, np.ndarray) else value}."
+
+
+def _listed(values: Vector) -> str:
+    text = ", ".join(f"{value:g}" for value in values.ravel()[:_SHOWN_VALUES].tolist())
+    return f"[{text}, ... {values.size:,} values]" if values.size > _SHOWN_VALUES else f"[{text}]"

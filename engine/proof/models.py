@@ -1,0 +1,107 @@
+"""How a certificate names its models, and how the checker gets the same networks from a user's files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clearance.errors import CertificateError, InputError
+from clearance.network.loading import Source, load
+from clearance.network.model import Network
+from clearance.network.preprocessing import normalised
+from clearance.network.reading import read_model
+from clearance.query.compile import Compiler
+
+Models = Network | Source | Mapping[str, Network | Source]
+
+# The role of a robustness claim's one model.
+ONLY = ""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A file, and what was done to it after loading."""
+
+    # For people only.
+    file: str
+    sha256: str
+    outputs: tuple[str, ...]
+    # The declared networks that it stands for.
+    roles: tuple[str, ...] = (ONLY,)
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+    @classmethod
+    def of(
+        cls, network: Network, mean: tuple[float, ...] | None = None, std: tuple[float, ...] | None = None
+    ) -> "Model":
+        """`network` is the model as it was before any normalisation."""
+        return cls(network.name, network.digest, _output_names(network), mean=mean, std=std)
+
+    def loaded(self, given: Network | Source) -> Network:
+        """A network of its own, even if the same object is given for another model."""
+        self.match(given)
+        if isinstance(given, Network) and _output_names(given) == self.outputs:
+            network = replace(given)
+        else:
+            source = given.runtime.content if isinstance(given, Network) else given
+            network = load(source, output=self.outputs[0]).exposing(self.outputs)
+            if _output_names(network) != self.outputs or (source is given and network.digest != self.sha256):
+                raise CertificateError("the model's outputs are not those that the certificate names")
+        if self.mean is None and self.std is None:
+            return network
+        mean, std = (None if values is None else np.array(values) for values in (self.mean, self.std))
+        return normalised(network, mean, std)
+
+    def match(self, given: Network | Source) -> None:
+        file = given if isinstance(given, Network) else read_model(given)
+        if file.digest != self.sha256:
+            raise CertificateError(
+                f"it is for another model: {self.file} with SHA-256 {self.sha256[:16]}..., "
+                f"but {file.name} has {file.digest[:16]}..."
+            )
+
+    def sentence(self) -> str:
+        roles = "".join(f" {role}" for role in self.roles if role != ONLY)
+        steps = "".join(
+            f", after {verb} {', '.join(map(repr, values))}"
+            for verb, values in (("subtracting", self.mean), ("dividing by", self.std))
+            if values is not None
+        )
+        return f"Model{roles}: SHA-256 {self.sha256}, output {', '.join(self.outputs)}{steps}."
+
+
+def _output_names(network: Network) -> tuple[str, ...]:
+    return tuple(port.name for port in network.outputs)
+
+
+def models_of(compiler: Compiler) -> tuple[Model, ...]:
+    """A property's models as they were given: without the hidden tensors that it exposed."""
+    found: dict[int, Model] = {}
+    for member in compiler.binding.members:
+        declaration, model = member.declaration, Model.of(member.network)
+        if declaration.equal_to is None:
+            outputs = model.outputs[: None if compiler.property.is_flat else len(declaration.outputs)]
+            earlier = found[id(member.network)].roles if id(member.network) in found else ()
+            found[id(member.network)] = replace(model, outputs=outputs, roles=(*earlier, declaration.name))
+    return tuple(found.values())
+
+
+def files_for(models: Sequence[Model], given: Models) -> dict[str, Network | Source]:
+    """What the user gave for each role. A certificate with one role needs no name for it."""
+    roles = [role for model in models for role in model.roles]
+    if (
+        not roles
+        or len(set(roles)) < len(roles)
+        or not all(model.roles and model.outputs for model in models)
+    ):
+        raise CertificateError("its list of models is malformed")
+    files = dict(given) if isinstance(given, Mapping) else {roles[0]: given}
+    if len(files) == len(roles) == 1:
+        return dict(zip(roles, files.values(), strict=True))
+    if sorted(files) != sorted(roles):
+        needed = (
+            f"each of {', '.join(roles)}: give each as NAME=FILE" if len(roles) > 1 else "all: give one file"
+        )
+        raise InputError(f"the certificate needs one model for {needed}")
+    return files

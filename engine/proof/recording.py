@@ -1,0 +1,116 @@
+"""The trace that writes steps down, and saves them with a claim as a certificate."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, Self
+
+import numpy as np
+
+from clearance.arrays import Indices, Vector
+from clearance.network.graph import Graph
+from clearance.proof import archive
+from clearance.proof.claims import Claim
+from clearance.proof.models import Model
+from clearance.proof.multipliers import Multipliers, Slopes
+from clearance.proof.steps import Step, encode, pack, spelled
+from clearance.proof.trace import Trace
+from clearance.query.formula import AnyOf
+
+# Steps beyond this many bytes wait in a nameless file beside the certificates.
+_HELD_IN_MEMORY = 2**24
+_COPIED_AT_ONCE = 2**20
+
+
+class Recorder(Trace):
+    """Collects the proofs of one claim. Use it in a `with` block, and `save` before leaving."""
+
+    recording = True
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        # The size of change that the last concluded proof refutes.
+        self.radius: float | None = None
+        self._folder = folder
+        self._spool = SpooledTemporaryFile(_HELD_IN_MEMORY, dir=folder)  # noqa: SIM115
+        # Where in the spool the present proof starts, and where each finished one lies.
+        self._start = 0
+        self._proofs: dict[int, range] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spool.close()
+
+    def propagate(self, branch: int, lower: Vector, upper: Vector, slopes: Slopes) -> None:
+        self._write(Step.PROPAGATE, branch, int(slopes), lower, upper)
+
+    def refresh_errors(self, branches: Indices) -> None:
+        self._write(Step.REFRESH_ERRORS, branches)
+
+    def tighten(
+        self, branches: Indices, neurons: Indices, signs: Vector, values: Vector, multipliers: Multipliers
+    ) -> None:
+        if len(branches):
+            starts = np.flatnonzero(np.append(True, branches[1:] != branches[:-1]))
+            runs = branches[starts], np.append(starts[1:], len(branches)) - starts
+            self._write(Step.TIGHTEN, *runs, 2 * neurons + (signs < 0), values, *pack(multipliers))
+
+    def split(self, branches: Indices, neurons: Indices, values: Vector, children: Indices) -> None:
+        self._write(Step.SPLIT, branches, neurons, values, children)
+
+    def cases(self, branches: Indices, choice: AnyOf, children: Indices) -> None:
+        self._write(Step.CASES, branches, spelled(choice), children)
+
+    def close(self, branches: Indices, multipliers: Multipliers) -> None:
+        self._write(Step.CLOSE, branches, *pack(multipliers))
+
+    def close_exactly(self, branch: int, multipliers: Multipliers) -> None:
+        self._write(Step.CLOSE_EXACTLY, branch, *pack(multipliers.columns(slice(1))))
+
+    def close_crossed(self, branches: Indices) -> None:
+        self._write(Step.CLOSE_CROSSED, branches)
+
+    def mark(self) -> int:
+        with self._lock:
+            return self._spool.tell() - self._start
+
+    def roll_back(self, mark: int) -> None:
+        with self._lock:
+            self._spool.truncate(self._spool.seek(self._start + mark))
+
+    def conclude(self, radius: float) -> None:
+        self.refuted(0)
+        self.radius = float(radius)
+
+    def adopt(self, steps: IO[bytes], radius: float) -> None:
+        """Conclude with a stored proof in place of the present one."""
+        self.roll_back(0)
+        shutil.copyfileobj(steps, self._spool)
+        self.conclude(radius)
+
+    def refuted(self, query: int) -> None:
+        """The steps so far refute the claim's query with this number. A new proof may follow."""
+        with self._lock:
+            self._proofs[query] = range(self._start, self._spool.tell())
+            self._start = self._spool.tell()
+
+    def save(self, name: str, models: Sequence[Model], claim: Claim, graphs: Sequence[Graph]) -> Path:
+        """Write the certificate, given the graphs of the claim's queries, all of which have been refuted."""
+        proofs = [(graph, self._chunks(self._proofs[number])) for number, graph in enumerate(graphs)]
+        return archive.write(self._folder, name, models, claim, proofs)
+
+    def _write(self, step: Step, branches: Indices | int, *arrays: Any) -> None:
+        if np.size(branches):
+            content = encode(step, [branches, *arrays])
+            with self._lock:
+                self._spool.write(content)
+
+    def _chunks(self, span: range) -> Iterator[bytes]:
+        for start in span[::_COPIED_AT_ONCE]:
+            self._spool.seek(start)
+            yield self._spool.read(min(_COPIED_AT_ONCE, span.stop - start))
+        self._spool.seek(0, os.SEEK_END)
