@@ -136,7 +136,7 @@ def _walk(
     count = objective.coefficients.shape[1]
     multipliers = multipliers or Multipliers.none(count)
     branches = branches or Branches(np.empty(0, np.int64), np.empty((0, count)), np.empty((0, count)))
-    given = multipliers.neurons, _doubles(multipliers.values)
+    given, values = multipliers.neurons, _doubles(multipliers.values)
     limits = bounds.lower, bounds.upper, branches.neurons, _doubles(branches.lower), _doubles(branches.upper)
     sums = np.zeros((2, count))
     total, magnitude = sums[0], sums[1]
@@ -150,7 +150,7 @@ def _walk(
         function = graph.activations[index].function
         relax = _relax_smooth if function.is_smooth else _relax_piecewise
         first = graph.neurons[index].start
-        relax(coefficients, int(function), int(slopes), first, *given, *limits, total, magnitude)
+        relax(coefficients, int(function), int(slopes), first, given, values, *limits, total, magnitude)
         return coefficients
 
     on_inputs = graph.pull_back(

@@ -99,7 +99,8 @@ def _flatten(graph: Graph) -> FlatGraph | None:
     for index, node in affine.items():
         bias[first_row[index] : first_row[index + 1]] = node.bias
 
-    dense, weights, entries = [], [np.empty(0)], [np.empty((3, 0))]
+    weights: list[Vector] = [np.empty(0)]
+    dense, entries = [], [np.empty((3, 0))]
     for index, source, linear in terms:
         if isinstance(linear, Dense):
             dense.append((index, source, sum(map(len, weights))))

@@ -1,8 +1,8 @@
 """Which complete search takes a query."""
 
 from clearance.options import SearchOptions
-from clearance.search import relu_split
-from clearance.search.task import Search
+from clearance.search import input_split, relu_split
+from clearance.search.task import Branch, Search, Task
 from clearance.solvers.backends import check_pairing
 
 
@@ -12,4 +12,9 @@ def choose_search(options: SearchOptions) -> Search:
         from clearance.search.outside import outside_search  # Most runs never need it.
 
         return outside_search(options)
-    return relu_split.search
+    return _by_shape if options.solver == "auto" and options.encoding is None else relu_split.search
+
+
+def _by_shape(task: Task, branch: Branch) -> bool:
+    search = input_split.search if input_split.suits(branch) else relu_split.search
+    return search(task, branch)

@@ -1,0 +1,101 @@
+"""A complete search for few free inputs: halve the input box until bounds refute every piece."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from clearance.query.formula import All
+from clearance.records import Reason
+from clearance.search import relu_split
+from clearance.search.cases import close_by_cases
+from clearance.search.input_split.boxes import Boxes, Frontier
+from clearance.search.input_split.formula import Cases, count_cases
+from clearance.search.input_split.proposal import free_inputs
+from clearance.search.input_split.rounds import Splitter
+from clearance.search.task import Branch, Task
+from clearance.search.threads import in_threads
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_INPUTS, _FEW_NEURONS, _MAX_NEURONS = 20, 16, 2**16
+# With so few neurons for each input, halving wins only if most inputs hardly matter, and that shows early.
+_NEURONS_PER_INPUT, _TRIAL_BOXES = 8, 6000
+# A formula with more cases has its choices made as they are needed.
+_MAX_CASES = 32
+# Once a piece is undecided only a witness can settle the query. The hunt for one ends after this many.
+_MAX_UNDECIDED = 64
+
+
+def suits(branch: Branch) -> bool:
+    """Whether few inputs are free, and splitting neurons would not be over at once."""
+    bounds = branch.bounds
+    least = _FEW_NEURONS if bounds.graph.is_piecewise_linear else 0
+    return 0 < len(free_inputs(bounds)) <= _MAX_INPUTS and least < int(bounds.unstable.sum()) <= _MAX_NEURONS
+
+
+def search(task: Task, branch: Branch) -> bool:
+    """Refute a branch, choices and all. The cases of the formula share each box's bounds."""
+    if count_cases(All(branch.choices)) > _MAX_CASES:
+        return close_by_cases(task, branch, search)
+    cases = Cases(branch)
+    if not cases.possible:
+        return not list(cases.split(task.trace, np.array([branch.number])))
+    splitter = Splitter(task, branch, cases)
+    frontier, undecided, mark = Frontier(splitter.root), 0, task.trace.mark()
+    bounds = branch.bounds
+    is_trial = bounds.graph.is_piecewise_linear and (
+        bounds.unstable.sum() <= _NEURONS_PER_INPUT * len(free_inputs(bounds))
+    )
+
+    def advance(task: Task, groups: list[Boxes]) -> tuple[Boxes, Boxes]:
+        with np.errstate(all="ignore"):
+            return splitter.advance(task, Boxes.joined(groups))
+
+    while batches := frontier.take(task.options.threads):
+        if is_trial and frontier.added > _TRIAL_BOXES:
+            task.trace.roll_back(mark)
+            return relu_split.search(task, branch)
+        stuck: list[Branch] = []
+        for halves, rest in _each(task, advance, batches):
+            frontier.add(halves)
+            stuck += splitter.standing_cases(rest)
+        for start in range(0, len(stuck), _MAX_UNDECIDED):
+            # The other search may roll the trace back, which would lose the steps of other threads.
+            part = stuck[start : start + _MAX_UNDECIDED]
+            undecided += _each(task, _finish, part, alone=task.trace.recording).count(False)
+            if undecided >= _MAX_UNDECIDED:
+                return False
+    return not undecided
+
+
+def _each(
+    task: Task, work: Callable[[Task, Item], Result], items: list[Item], *, alone: bool = False
+) -> list[Result]:
+    """The results for all items, in order, shared among the task's threads."""
+    if alone or len(items) == 1:
+        return [work(task, item) for item in items]
+    queue, results = enumerate(items), {}
+
+    def drain(task: Task) -> None:
+        for index, item in queue:
+            results[index] = work(task, item)
+
+    in_threads(task, drain)
+    return [results[index] for index in range(len(items))]
+
+
+def _finish(task: Task, branch: Branch) -> bool:
+    """Refute a box that halving no longer helps. It is too little work to share among threads."""
+    own = replace(task, options=replace(task.options, threads=1))
+    finish = relu_split.search if branch.bounds.graph.is_piecewise_linear else _give_up
+    if close_by_cases(own, own.propagated(branch), finish):
+        return True
+    task.near_miss = own.near_miss
+    return task.give_up(own.reason or Reason.ROUNDING)
+
+
+def _give_up(task: Task, _: Branch) -> bool:
+    return task.give_up(Reason.ROUNDING)
