@@ -117,6 +117,8 @@ def encode(
         pairs=np.concatenate(layers.pairs),
         strict=rows[np.array([atom.strict for atom in atoms], bool)],
         choices=tuple(choices),
+        noise=np.array(layers.noise, np.int64),
+        definitions=np.array(layers.definitions, np.int64),
     )
     indices, first = np.unique(indices, return_index=True)
     neurons = np.concatenate([*layers.neurons, graph.neuron_count - graph.nodes[-1].size + indices])
@@ -160,6 +162,8 @@ class _Layers:
         self.bounds, self.builder = bounds, Builder()
         self.pairs, self.neurons = [np.empty((0, 2), np.int64)], [np.empty(0, np.int64)]
         self.rows = [np.empty(0, np.int64)]
+        self.noise: list[int] = []
+        self.definitions: list[int] = []
         self._counts: Counter[str] = Counter()
         lower, upper = bounds.lower[: len(input_names)], bounds.upper[: len(input_names)]
         inputs = self.builder.variables(input_names, lower, upper)
@@ -186,7 +190,8 @@ class _Layers:
     def copies(self, names: Sequence[str], originals: Indices) -> Indices:
         builder, real = self.builder, originals != _ZERO
         copies = builder.variables(names, builder.lower[originals] * real, builder.upper[originals] * real)
-        builder.rows(_suffixed(names, "is"), builder.sums((1.0, originals), (-1.0, copies)), 0.0, 0.0)
+        block = builder.sums((1.0, originals), (-1.0, copies))
+        self.definitions += builder.rows(_suffixed(names, "is"), block, 0.0, 0.0).tolist()
         return copies
 
     def _add_ball(self, inputs: Indices, centre: Vector, radius: float) -> None:
@@ -205,9 +210,9 @@ class _Layers:
         )
         block = self._weights(node, entries, names[0]) + builder.sums((error, noise))
         values = builder.variables(names, *_outward(*activity(block, builder.lower, builder.upper, bias)))
-        builder.rows(
-            _suffixed(names, "is"), builder.widened(block) + builder.sums((-1.0, values)), -bias, -bias
-        )
+        block = builder.widened(block) + builder.sums((-1.0, values))
+        self.definitions += builder.rows(_suffixed(names, "is"), block, -bias, -bias).tolist()
+        self.noise += noise[error > 0].tolist()
         return values
 
     def _weights(self, node: Affine, entries: Indices, label: str) -> csr_array:

@@ -15,7 +15,7 @@ from clearance.solvers.program import Program
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """The inputs as variables: input `inputs[i]` is `origin` plus `signs[i]` times variable i, summed over i."""
+    """The inputs as variables: variable i moves input `inputs[i]` from `origin` in direction `signs[i]`."""
 
     origin: Vector
     columns: Indices
@@ -72,7 +72,7 @@ class Encoded:
 
 
 def encode(reduced: Reduced, atoms: Indices, *, exclusive: bool = True) -> Encoded:
-    """A program whose minimum is at most zero if these sorted atom neurons can all be at most zero at once."""
+    """A program whose minimum is at most zero if these sorted atom neurons can all be so at once."""
     bounds, kept, moves = reduced.bounds, reduced.kept, Moves.of(reduced)
     neurons = np.concatenate([kept, atoms])
     own = np.arange(len(kept))

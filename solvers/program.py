@@ -3,13 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from fractions import Fraction
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from clearance.arrays import Indices, Matrix, Vector
 from clearance.solvers.backends import Feature
+
+
+class Row(NamedTuple):
+    """Variables with their coefficients, and the limits on their sum."""
+
+    entries: list[tuple[int, float | Fraction]]
+    lower: float | Fraction
+    upper: float | Fraction
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,11 @@ class Program:
     strict: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     # All must hold. A row that one of them names has no lower limit, and binds only where it is chosen.
     choices: tuple[Choice, ...] = ()
+    # Hints, which a back end may ignore. Noise: variables that may be zero, and have little effect on any row.
+    noise: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    # Equations that define their last variable, whose coefficient is -1. It is in no earlier row, no pair and
+    # not the objective, and its bounds need not be enforced.
+    definitions: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     # For the first variables and rows: letters, digits and underscores, never leading with a digit or an e.
     names: tuple[str, ...] = ()
     row_names: tuple[str, ...] = ()
@@ -79,6 +94,10 @@ class Program:
         for start, stop in pairwise(rows.indptr):
             yield list(zip(rows.indices[start:stop].tolist(), rows.data[start:stop].tolist(), strict=True))
 
+    def rows(self) -> Iterator[Row]:
+        for entries, low, high in zip(self.entries(), self.row_lower, self.row_upper, strict=True):
+            yield Row([*entries], float(low), float(high))
+
     def all_names(self) -> tuple[list[str], list[str]]:
         """A name for every variable, and one for every row."""
         return (
@@ -89,7 +108,7 @@ class Program:
 
 class Status(Enum):
     OPTIMAL = auto()
-    # A solution that may not be the best.
+    # A point that may not be the best, and may miss a row by a tolerance.
     FEASIBLE = auto()
     INFEASIBLE = auto()
     # Out of time, or in numerical trouble.

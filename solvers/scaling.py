@@ -100,6 +100,7 @@ def _scaled(program: Program, ordinary: int, clearance: float) -> Scaled:
         lower=program.lower / units,
         upper=program.upper / units,
         matrix=matrix,
+        definitions=program.definitions[:0],
         row_lower=limits(program.row_lower, -1.0),
         row_upper=limits(program.row_upper, 1.0),
         objective=objective / objective_unit,

@@ -1,10 +1,11 @@
 """Write a lowered program as SMT-LIB 2, with every number an exact ratio. The objective is left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
 
 import numpy as np
 
-from clearance.solvers.program import Choice, Program
+from clearance.solvers.program import Choice, Program, Row
 
 
 def lines(program: Program, comments: Sequence[str] = ()) -> Iterator[str]:
@@ -15,8 +16,8 @@ def lines(program: Program, comments: Sequence[str] = ()) -> Iterator[str]:
     yield "(check-sat)"
 
 
-def commands(program: Program, prefix: str = "") -> Iterator[str]:
-    """The declarations and the assertions."""
+def commands(program: Program, prefix: str = "", rows: Iterable[Row] | None = None) -> Iterator[str]:
+    """The declarations and the assertions, perhaps with other rows in place of the program's."""
     integers, strict = set(program.integers.tolist()), set(program.strict.tolist())
     terms = []
     for index, name in enumerate(program.all_names()[0]):
@@ -25,24 +26,24 @@ def commands(program: Program, prefix: str = "") -> Iterator[str]:
     for term, low, high in zip(terms, program.lower, program.upper, strict=True):
         yield f"(assert {_between(low, term, high)})"
 
-    rows = []
-    for row, entries in enumerate(program.entries()):
+    texts = []
+    for row, (entries, least, most) in enumerate(rows or program.rows()):
         products = [terms[at] if value == 1 else f"(* {_number(value)} {terms[at]})" for at, value in entries]
         total = _joined("+", products, "0.0")
-        rows.append(_between(program.row_lower[row], total, program.row_upper[row], strict=row in strict))
+        texts.append(_between(least, total, most, strict=row in strict))
 
     def condition(part: int | Choice) -> str:
         if not isinstance(part, Choice):
-            return rows[part]
+            return texts[part]
         options = [_joined("and", [condition(inner) for inner in option], "true") for option in part.options]
         return _joined("or", options, "false")
 
-    yield from (f"(assert {rows[row]})" for row in program.binding_rows)
+    yield from (f"(assert {texts[row]})" for row in program.binding_rows)
     yield from (f"(assert (or (<= {terms[a]} 0.0) (<= {terms[b]} 0.0)))" for a, b in program.pairs)
     yield from (f"(assert {condition(choice)})" for choice in program.choices)
 
 
-def _between(low: float, term: str, high: float, *, strict: bool = False) -> str:
+def _between(low: float | Fraction, term: str, high: float | Fraction, *, strict: bool = False) -> str:
     if low == high and not strict:
         return f"(= {term} {_number(low)})"
     sides = [f"(>= {term} {_number(low)})"] if low > -np.inf else []
@@ -57,7 +58,7 @@ def _joined(operator: str, operands: list[str], neutral: str) -> str:
     return f"({operator} {' '.join(operands)})"
 
 
-def _number(value: float) -> str:
-    numerator, denominator = abs(float(value)).as_integer_ratio()
+def _number(value: float | Fraction) -> str:
+    numerator, denominator = abs(value).as_integer_ratio()
     size = f"{numerator}.0" if denominator == 1 else f"(/ {numerator}.0 {denominator}.0)"
     return f"(- {size})" if value < 0 else size

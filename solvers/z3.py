@@ -7,52 +7,82 @@ import numpy as np
 import z3
 
 from clearance.solvers import smtlib
-from clearance.solvers.program import Program, Solution, Status
+from clearance.solvers.program import Program, Row, Solution, Status
+from clearance.solvers.rational import Substituted
+
+# Where only the noise can decide, Z3 takes minutes on more terms than this, and overruns its own time limit.
+# The coarse solution is then the answer: it misses no row by more than the noise.
+_NOISY_TERMS = 256
 
 
 def solve(program: Program, seconds: float, target: float) -> Solution:
-    context = z3.Context()
-    assertions, variables = parse(program, context)
-    solver = z3.Solver(ctx=context)
-    solver.add(assertions)
-    answer = solver.check()
+    """A coarse copy of the program usually refutes it, or a quiet one solves it. Both are far quicker."""
+    context, system = z3.Context(), Substituted.of(program)
+    variables = variables_of(program, context)
+
+    def solution(model: Any, status: Status = Status.FEASIBLE) -> Solution:
+        values = [Fraction(model.eval(variable, True).as_string()) for variable in variables]
+        return Solution(status, np.array(system.completed(values), float))
+
+    answer, rough = _check(assertions_of(program, context, rows=system.coarse_rows()))
     if answer != z3.sat:
-        if answer == z3.unknown and "memory" in solver.reason_unknown():
-            raise MemoryError
         return Solution(Status.INFEASIBLE if answer == z3.unsat else Status.UNKNOWN)
-    values = _values(solver.model(), variables)
-    if not program.objective.any():
-        return Solution(Status.OPTIMAL, values)
-    if program.objective @ values <= target:
-        return Solution(Status.FEASIBLE, values)
+    quiet = assertions_of(program, context, rows=system.quiet_rows())
+    terms = [
+        number(program.objective[at], context) * variables[at] for at in np.flatnonzero(program.objective)
+    ]
+    objective = z3.Sum(number(0, context), *terms)
+    goal = objective <= number(target, context) if target > -np.inf else False
+    # Where the coarse copy has its solution, a true one is likely to be close.
+    if (model := _check(quiet, goal, *_phases(program, variables, rough))[1]) is not None:
+        return solution(model)
 
-    used = np.flatnonzero(program.objective)
-    objective = z3.Sum([number(program.objective[index], context) * variables[index] for index in used])
-    if target > -np.inf:
-        solver = z3.Solver(ctx=context)
-        solver.add(assertions, objective <= number(target, context))
-        if solver.check() == z3.sat:
-            return Solution(Status.FEASIBLE, _values(solver.model(), variables))
-    optimiser = z3.Optimize(ctx=context)
-    optimiser.add(assertions)
-    optimiser.minimize(objective)
-    if optimiser.check() == z3.sat:
-        return Solution(Status.OPTIMAL, _values(optimiser.model(), variables))
-    return Solution(Status.FEASIBLE, values)
+    answer, model = _check(quiet)
+    if answer == z3.sat:
+        if (deeper := _check(quiet, goal)[1]) is not None:
+            return solution(deeper)
+        optimiser = z3.Optimize(ctx=context)
+        optimiser.add(quiet)
+        optimiser.minimize(objective)
+        if optimiser.check() != z3.sat:
+            return solution(model)
+        return solution(optimiser.model(), Status.FEASIBLE if len(program.noise) else Status.OPTIMAL)
+    if len(program.noise):
+        if sum(len(row.entries) for row in system.rows) > _NOISY_TERMS:
+            return solution(rough)
+        answer, model = _check(assertions_of(program, context, rows=system.rows))
+    if answer == z3.unsat:
+        return Solution(Status.INFEASIBLE)
+    return solution(rough if model is None else model)
 
 
-def parse(program: Program, context: Any, prefix: str = "") -> tuple[Any, list[Any]]:
-    """A lowered program's constraints as Z3 assertions, and its variables."""
-    assertions = z3.parse_smt2_string("\n".join(smtlib.commands(program, prefix)), ctx=context)
-    integers = set(program.integers.tolist())
-    names = enumerate(program.all_names()[0])
-    return assertions, [(z3.Int if i in integers else z3.Real)(prefix + name, context) for i, name in names]
+def _check(assertions: Any, *more: Any) -> tuple[Any, Any]:
+    """Z3's answer, and its model if there is one."""
+    solver = z3.Solver(ctx=assertions.ctx)
+    solver.add(assertions, *more)
+    answer = solver.check()
+    if answer == z3.unknown and "memory" in solver.reason_unknown():
+        raise MemoryError
+    return answer, solver.model() if answer == z3.sat else None
 
 
-def number(value: float, context: Any) -> Any:
-    """The float's exact value. `RealVal` alone would read its shortest decimal."""
+def _phases(program: Program, variables: list[Any], model: Any) -> list[Any]:
+    """Constraints that make every discrete choice about variables as the model does."""
+    zeros = [a if z3.is_true(model.eval(variables[a] <= 0, True)) else b for a, b in program.pairs]
+    wholes = [variables[index] == model.eval(variables[index], True) for index in program.integers]
+    return [variables[index] <= 0 for index in zeros] + wholes
+
+
+def assertions_of(program: Program, context: Any, prefix: str = "", rows: list[Row] | None = None) -> Any:
+    """A lowered program's constraints, perhaps with other rows in place of its own."""
+    return z3.parse_smt2_string("\n".join(smtlib.commands(program, prefix, rows)), ctx=context)
+
+
+def variables_of(program: Program, context: Any, prefix: str = "") -> list[Any]:
+    integers, names = set(program.integers.tolist()), enumerate(program.all_names()[0])
+    return [(z3.Int if index in integers else z3.Real)(prefix + name, context) for index, name in names]
+
+
+def number(value: Any, context: Any) -> Any:
+    """A number's exact value. `RealVal` alone would read a float's shortest decimal."""
     return z3.RealVal(str(Fraction(value)), context)
-
-
-def _values(model: Any, variables: list[Any]) -> Any:
-    return np.array([float(Fraction(model.eval(variable, True).as_string())) for variable in variables])

@@ -171,13 +171,14 @@ def _into_z3(
 ) -> tuple[list[Any], Any]:
     import z3
 
-    from clearance.solvers.z3 import number, parse
+    from clearance.solvers.z3 import assertions_of, number, variables_of
 
     context = solver.ctx
     given = [number(item, context) if isinstance(item, Real) else item for item in given or []]
     if not all(z3.is_arith(item) and item.ctx is context for item in given):
         raise InputError("`inputs` must hold numbers, or Real or Int expressions from the solver's context")
-    assertions, variables = parse(program, context, f"{z3.FreshReal('net', context)}.")
+    prefix = f"{z3.FreshReal('net', context)}."
+    assertions, variables = assertions_of(program, context, prefix), variables_of(program, context, prefix)
     inside, equal = [], []
     for item, own, least, most in zip(given, variables, low, high, strict=False):
         inside += [item >= number(least, context), item <= number(most, context)]

@@ -28,7 +28,6 @@ from clearance.query.rows import NO_HEAD
 from clearance.solvers import linear_files, smtlib
 from clearance.solvers.backends import Feature
 from clearance.solvers.lowering import lowered
-from clearance.solvers.program import Program
 from clearance.solvers.scaling import tamed
 from clearance.solvers.union import union
 

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from clearance.arrays import Vector
+from clearance.arrays import Matrix, Vector
 from clearance.encoders import layered, reluplex
 from clearance.encoders.elimination import eliminate
 from clearance.encoders.translation import translated
 from clearance.errors import InputError
 from clearance.options import Encoding, SearchOptions
-from clearance.query.formula import All, shortfall
+from clearance.query.formula import All, AnyOf, shortfall
 from clearance.records import Evidence, Reason
 from clearance.search.cases import close_by_cases
-from clearance.search.closing import close_leaves
+from clearance.search.closing import close_leaves, close_marginal
 from clearance.search.task import Branch, Search, Task
 from clearance.solvers.backends import Backend, Feature, check_pairing, find_backend
 from clearance.solvers.program import Status
@@ -28,6 +28,8 @@ _DENSE_ENTRIES = 2**22
 # A first solution tends to lie on a tie, where it will not replay. Ask for these parts of the deepest
 # possible violation in turn: the last is the optimum, which costs as much as a proof.
 _DEPTHS = (2.0**-12, 2.0**-6, math.inf)
+# An LP's optimum within this part of its range from zero is retried in rationals.
+_MARGINAL = 1e-5
 
 
 def outside_search(options: SearchOptions) -> Search:
@@ -43,12 +45,14 @@ def _by_duals(backend: Backend, task: Task, branch: Branch) -> bool:
     """The solver only proposes multipliers."""
     encoded = _encode(backend, task, branch)
     solution = solve(backend, translated(encoded.program, Encoding.LP), task.deadline)
-    if solution.duals is not None:
-        multipliers = encoded.multipliers(solution.duals[:, None])
-        if close_leaves(task.trace, branch.bounds, np.array([branch.number]), multipliers)[0]:
-            return True
-    if solution.values is None:
+    if solution.values is None or solution.duals is None:
         return task.give_up(Reason.SOLVER)
+    multipliers, objective = encoded.multipliers(solution.duals[:, None]), encoded.program.objective
+    if close_leaves(task.trace, branch.bounds, np.array([branch.number]), multipliers)[0]:
+        return True
+    is_marginal = objective @ solution.values >= _MARGINAL * (objective @ encoded.program.lower)
+    if branch.atoms and is_marginal and close_marginal(task.trace, branch, multipliers):
+        return True
     task.replay(_point(encoded, branch, solution.values))
     return task.give_up(Reason.RELAXATION)
 
@@ -59,8 +63,9 @@ def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch
         raise InputError(
             f"the solver {backend.name} writes no certificate in the {encoding} encoding: use auto"
         )
-    formula = All((*branch.atoms, *branch.choices))
     least = branch.bounds.lower[task.query.atoms, None]
+    branch = replace(branch, choices=tuple(_possible(choice, least) for choice in branch.choices))
+    formula = All((*branch.atoms, *branch.choices))
     deepest = float(shortfall(formula, least)[0])
     if branch.bounds.is_crossed or deepest > 0:
         return True
@@ -76,7 +81,8 @@ def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch
     is_relaxed = encoding == Encoding.LP or not task.query.graph.is_piecewise_linear
     point = None
     for depth in _DEPTHS:
-        solution = solve(backend, program, task.deadline, deepest * depth if deepest else 0.0)
+        target = deepest * depth if deepest else 0.0
+        solution = solve(backend, program, task.deadline, target)
         if solution.status is Status.INFEASIBLE and point is None:
             # The task starts out as `checked`, which an exact solver improves on.
             task.evidence = Evidence.EXACT if backend.exact else Evidence.SOLVER
@@ -84,12 +90,20 @@ def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch
         if solution.values is None:
             break
         task.replay(point := _point(encoded, branch, solution.values))
-        if solution.status is Status.OPTIMAL or not deepest:
+        if solution.status is Status.OPTIMAL or not deepest or program.objective @ solution.values > target:
             break
     if point is None or is_relaxed:
         return task.give_up(Reason.SOLVER if point is None else Reason.RELAXATION)
+    # A solver with tolerances cannot tell < from <=, but its multipliers can, in rationals.
+    if not backend.exact and any(atom.strict for atom in branch.atoms) and _by_duals(backend, task, branch):
+        return True
     task.near_miss = point
     return task.give_up(Reason.ROUNDING)
+
+
+def _possible(choice: AnyOf, least: Matrix) -> AnyOf:
+    """The choice without the parts that the atoms' lower bounds rule out."""
+    return AnyOf(tuple(part for part in choice.parts if shortfall(part, least)[0] <= 0))
 
 
 def _encode(backend: Backend, task: Task, branch: Branch) -> Encoded:
