@@ -44,7 +44,7 @@ def search(task: Task, branch: Branch) -> bool:
     if not cases.possible:
         return not list(cases.split(task.trace, np.array([branch.number])))
     splitter = Splitter(task, branch, cases)
-    frontier, undecided, mark = Frontier(splitter.root), 0, task.trace.mark()
+    frontier, undecided, mark = Frontier(splitter.root, splitter.box_cost), 0, task.trace.mark()
     bounds = branch.bounds
     is_trial = bounds.graph.is_piecewise_linear and (
         bounds.unstable.sum() <= _NEURONS_PER_INPUT * len(free_inputs(bounds))

@@ -7,8 +7,8 @@ import numpy as np
 
 from clearance.arrays import Indices, Mask, Matrix, Vector
 
-# Boxes wait in groups of at most this many boxes and bytes, and a batch is a few groups.
-_GROUP_BOXES, _GROUP_BYTES, _BATCH_GROUPS = 64, 2**19, 8
+# Boxes wait in groups of at most this many boxes, bytes and multiplications, and a batch is a few groups.
+_GROUP_BOXES, _GROUP_BYTES, _GROUP_COST, _BATCH_GROUPS = 64, 2**19, 2**30, 8
 # Past this many bytes of waiting boxes, the search goes depth first.
 _MEMORY = 2**27
 
@@ -49,8 +49,8 @@ class Boxes:
 class Frontier:
     """The open boxes. The likeliest go first while memory allows, and otherwise the deepest."""
 
-    def __init__(self, root: Boxes) -> None:
-        self._group = min(_GROUP_BOXES, _GROUP_BYTES // root.bytes + 1)
+    def __init__(self, root: Boxes, box_cost: int) -> None:
+        self._group = min(_GROUP_BOXES, _GROUP_BYTES // root.bytes + 1, _GROUP_COST // (box_cost + 1) + 1)
         self._room = _MEMORY // (self._group * root.bytes)
         self._round = self.added = 0
         self._waiting = [(self._round, root)]

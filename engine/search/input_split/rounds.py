@@ -11,14 +11,19 @@ from clearance.bounds.propagation import with_error_terms
 from clearance.bounds.state import Bounds
 from clearance.compiling import kernel
 from clearance.network.functions import Function
+from clearance.network.graph import Affine
 from clearance.proof.multipliers import Multipliers
 from clearance.search.input_split.boxes import Boxes
 from clearance.search.input_split.formula import Cases
-from clearance.search.input_split.proposal import Proposal, Proposer
+from clearance.search.input_split.proposal import Proposer
 from clearance.search.task import Branch, Task
 
 # A round costs as much as dozens of boxes, so a small batch is halved again until it is this large.
 _LEAST_BATCH = 32
+# Random points tried for each open box. Together they cost a few percent of bounding it.
+_SAMPLES = 4
+# Values held at once while points are tried.
+_OFFERED_ENTRIES = 2**21
 # A box is left to another search once it has collected this many strikes: one for each round with few
 # unstable neurons, and more for each in which a tie or the error terms, not looseness, keep it open.
 _PATIENCE, _FEW_UNSTABLE, _TIE_STRIKES = 12, 12, 4
@@ -41,6 +46,9 @@ class Splitter:
         }
         self._layers = [(index, start, stop) for index, (start, stop) in places.items() if start < stop]
         self._errors_matter = False
+        maps = [linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms]
+        # About the most multiplications that one box can take.
+        self.box_cost = len(self._kept) * sum(linear.shape[0] * linear.fan_in for linear in maps)
 
         lower, upper = branch.bounds.lower[self._kept][None], branch.bounds.upper[self._kept][None]
         self._first_width = (upper - lower)[0, : len(self._inputs)]
@@ -75,6 +83,7 @@ class Splitter:
         blame[is_thin] = -1
         is_stuck = is_thin.all(axis=1) | (boxes.strikes > _PATIENCE)
         going = np.flatnonzero(is_open & ~is_stuck)
+        self._sample(task, _SAMPLES * len(going), int(boxes.numbers[0]))
         return self._halve(boxes, going, blame[going]), boxes[is_open & is_stuck]
 
     def standing_cases(self, boxes: Boxes) -> Iterator[Branch]:
@@ -119,7 +128,7 @@ class Splitter:
         chosen, slopes = np.flatnonzero(boxes.standing[:, case]), np.ascontiguousarray(boxes.slopes[:, case])
         guess = self._proposer.propose(boxes.lower, boxes.upper, slopes, chosen, self._atom_rows[case])
         boxes.slopes[:, case], boxes.multipliers[chosen, case] = slopes, guess.multipliers
-        self._offer(task, guess)
+        self._offer(task, guess.point[guess.shortfall <= 0])
         if bounds.graph.is_piecewise_linear and not bounds.region.ball:
             boxes.strikes[chosen[guess.shortfall <= 0]] += _TIE_STRIKES
 
@@ -148,12 +157,21 @@ class Splitter:
         branches = Branches(self._kept, boxes.lower.T, boxes.upper.T, chosen)
         return dual_bound(asserted, None, self._multipliers(boxes, chosen, case), branches)
 
-    def _offer(self, task: Task, guess: Proposal) -> None:
-        hits = np.flatnonzero(guess.shortfall <= 0)
-        if len(hits):
-            region = self._bounds.region
-            points = np.tile(region.centre, (len(hits), 1))
-            points[:, self._inputs] = guess.point[hits]
+    def _sample(self, task: Task, count: int, seed: int) -> None:
+        """Try random points, mostly on the region's faces and edges.
+
+        Extremes tend to lie there, often beyond a plateau, in slivers that few boxes touch.
+        """
+        rng = np.random.default_rng([task.options.seed, seed])
+        shares = rng.uniform(-0.5, 1.5, (count, len(self._inputs))).clip(0, 1)
+        self._offer(task, self._bounds.lower[self._inputs] + shares * self._first_width)
+
+    def _offer(self, task: Task, free_values: Matrix) -> None:
+        if len(free_values):
+            region, size = self._bounds.region, sum(node.size for node in self._bounds.graph.nodes)
+            free_values = free_values[: _OFFERED_ENTRIES // size + 1]
+            points = np.tile(region.centre, (len(free_values), 1))
+            points[:, self._inputs] = free_values
             points = np.clip(points, region.lower, region.upper)
             if ball := region.ball:
                 distances = abs(points - ball.centre).sum(axis=1, keepdims=True)
