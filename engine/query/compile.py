@@ -6,7 +6,6 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from clearance.arrays import Indices, Matrix, Vector
 from clearance.errors import QueryError
@@ -131,6 +130,8 @@ class Compiler:
         binding = self.binding
         if len(binding.members) == 1 or (self._is_mixed and not self._exact):
             return np.arange(binding.slot_count)
+        from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and most queries have one network.
+
         classes = DisjointSet(range(binding.slot_count))
         for row in equalities(self._rows(restriction, lambda variable: Place(0, binding.slot(variable)))):
             if [weight for _, weight in row.terms] == [1, -1] and not row.constant and not row.slack:
