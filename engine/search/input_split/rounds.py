@@ -116,10 +116,12 @@ class Splitter:
             owners, places, signs = _unstable(boxes.lower, boxes.upper, start, stop, is_curved)
             neurons, branches = self._kept[places], Branches(self._kept, boxes.lower.T, boxes.upper.T, owners)
             values = dual_bound(bounds, NeuronObjective(activation, neurons, signs), None, branches)
+            if self._trace.recording:
+                _shorten(values)
             better = _record(boxes.lower, boxes.upper, owners, places, values, unstable)
-            if self._trace.recording and better.any():
-                claims = boxes.numbers[owners[better]], neurons[better], signs[better], values[better]
-                self._trace.tighten(*claims, Multipliers.none(int(better.sum())))
+            if self._trace.recording and len(kept := np.flatnonzero(better)):
+                claims = boxes.numbers[owners[kept]], neurons[kept], signs[kept], values[kept]
+                self._trace.tighten(*claims, Multipliers.none(len(kept)))
         return unstable
 
     def _refute(self, task: Task, bounds: Bounds, boxes: Boxes, case: int, blame: Matrix) -> None:
@@ -212,6 +214,15 @@ def _unstable(
             signs[count], signs[count + 1] = 1.0, -1.0
             count += 2 * (is_curved | (lower[box, place] < 0) & (upper[box, place] > 0))
     return owners[:count], places[:count], signs[:count]
+
+
+@kernel()
+def _shorten(values: Vector) -> None:
+    """Round lower bounds down to float32 where it has the range. They are most of a certificate."""
+    for place, value in enumerate(values):
+        step = abs(value) * 2.0**-23
+        short = np.float32(value - step)
+        values[place] = short if value - 2 * step <= short <= value else value
 
 
 @kernel()
