@@ -4,6 +4,7 @@ import numpy as np
 
 from clearance.arrays import Matrix
 from clearance.deadline import Deadline
+from clearance.network.graph import Graph
 from clearance.options import SearchOptions
 from clearance.query.formula import AnyOf, Formula, binding_atoms, shortfall
 from clearance.query.query import Query
@@ -40,9 +41,21 @@ def descend(
         for index, goal in enumerate(goals):
             columns = np.arange(index, points.shape[1], len(goals))
             weights[binding_atoms(goal, values[-1][:, columns]), columns] = 1
-        corners = lowest_points(query.region, graph.gradient(values, len(values) - 1, weights))
+        corners = lowest_points(query.region, _uphill(graph, values, weights))
         points = points + (corners - points) * (2 / (step + head_start + 3))
     return best
+
+
+def _uphill(graph: Graph, values: list[Matrix], weights: Matrix) -> Matrix:
+    """The gradient on the atoms. On a plateau it is zero, so there dead neurons are taken to leak."""
+
+    def leak(index: int, coefficients: Matrix) -> Matrix:
+        return coefficients * np.maximum(graph.activations[index].function.slope(values[index]), 0.1)
+
+    gradients = graph.gradient(values, len(values) - 1, weights)
+    if (flat := ~gradients.any(axis=0)).any():
+        gradients[:, flat] = graph.pull_back(len(values) - 1, weights, leak)[:, flat]
+    return gradients
 
 
 def lowest_points(region: Region, gradients: Matrix) -> Matrix:

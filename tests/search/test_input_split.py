@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import z3
 
+from clearance.attacks.descent import attack
 from clearance.bounds.dual import Branches, NeuronObjective, dual_bound
 from clearance.bounds.propagation import propagate
 from clearance.bounds.state import Bounds
@@ -266,13 +267,21 @@ def test_owned_columns_get_the_bounds_of_separate_ones(seed):
 
 
 @needs_data
-@pytest.mark.parametrize("attack", [False, True])
+@pytest.mark.parametrize("attacking", [False, True])
 @pytest.mark.parametrize(
     ("network", "number", "expected"),
     [("1_9", 7, Verdict.SAT), ("2_9", 8, Verdict.SAT), ("4_2", 2, Verdict.UNSAT), ("1_1", 6, Verdict.UNSAT)],
 )
-def test_acas_xu(network, number, expected, attack):
+def test_acas_xu(network, number, expected, attacking):
     folder = DATA / "vnncomp" / "acasxu"
     model = load(folder / "onnx" / f"ACASXU_run2a_{network}_batch_2000.onnx")
     for query in compile_property(model, read(folder / "vnnlib" / f"prop_{number}.vnnlib")):
-        assert decide(query, SearchOptions(attack=attack, threads=2), Deadline(60)).verdict is expected
+        assert decide(query, SearchOptions(attack=attacking, threads=2), Deadline(60)).verdict is expected
+
+
+def test_the_attack_crosses_a_plateau():
+    """The output is 1 until the mean of many inputs passes 0.8."""
+    query = query_of(mlp([np.full((1, 100), 0.01), [-10]], [-0.8, 1]), cube(100))
+    task, _ = start(query)
+    with pytest.raises(Found):
+        task.offer(attack(query, task.options, task.deadline))
