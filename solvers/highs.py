@@ -11,9 +11,11 @@ from clearance.solvers.program import Program, Solution, Status
 
 def solve(program: Program, seconds: float, target: float) -> Solution:
     highs = highspy.Highs()
-    options = {"output_flag": False, "threads": 1, "time_limit": seconds}
+    options: dict[str, Any] = {"output_flag": False, "threads": 1, "time_limit": seconds}
     if len(program.integers):
         options["objective_target"] = target
+        # Heuristics that solve smaller MIPs take most of the time of a proof, where they can find nothing.
+        options |= {f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")}
     for name, value in options.items():
         _checked(highs.setOptionValue(name, value), f"the option {name}")
     _checked(highs.passModel(_model(program)), "the program")

@@ -58,7 +58,8 @@ class Program:
     strict: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     # All must hold. A row that one of them names has no lower limit, and binds only where it is chosen.
     choices: tuple[Choice, ...] = ()
-    # Hints, which a back end may ignore. Noise: variables that may be zero, and have little effect on any row.
+    # Two hints, which a back end may ignore.
+    # Variables that may be zero, and have little effect on any row.
     noise: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     # Equations that define their last variable, whose coefficient is -1. It is in no earlier row, no pair and
     # not the objective, and its bounds need not be enforced.

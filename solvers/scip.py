@@ -15,6 +15,9 @@ def solve(program: Program, seconds: float, target: float) -> Solution:
     model = pyscipopt.Model()
     model.hideOutput()
     model.setParams({"limits/time": min(seconds, model.infinity()), "misc/catchctrlc": False})
+    # On short, wide, dense programs these cost far more than the nodes that they save.
+    for set_effort in (model.setSeparating, model.setHeuristics, model.setPresolve):
+        set_effort(pyscipopt.SCIP_PARAMSETTING.OFF)
     if target > -np.inf:
         model.setParam("limits/primal", target)
     variables = add_program(model, program)

@@ -21,6 +21,7 @@ from clearance.network.loading import Source, load
 from clearance.network.maps import Sparse
 from clearance.network.model import Head, Network
 from clearance.options import Arithmetic, Encoding
+from clearance.query.floats import rounded_down, underflow, unit_roundoff
 from clearance.query.region import Region
 from clearance.solvers.backends import find_backend
 from clearance.solvers.lowering import lowered
@@ -30,6 +31,9 @@ from clearance.solvers.scaling import tamed
 # SCIP has no strict inequality, and cannot tell the edge of the box from just outside it. So its box is wider
 # by this much, relative to the larger of 1 and the limit: a hundred times its tolerance.
 _SCIP_PADDING = 1e-4
+
+# For each input: its limits, and how far rounding to the model's type may move it.
+_Box = list[tuple[float, float, float]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,16 +102,27 @@ def encode(
         padding = _SCIP_PADDING * np.maximum(1, np.maximum(abs(low), abs(high)))
         low, high = low - padding, high + padding
 
+    region, cast = Region(low, high), np.zeros(size)
+    if given is not None and arithmetic is not Arithmetic.REAL:
+        # The caller's values are real numbers, which are rounded on their way into the model.
+        dtype = np.dtype(arithmetic.value)
+        region = Region(rounded_down(low, dtype), -rounded_down(-high, dtype))
+        cast = float(unit_roundoff(dtype.name)) * np.maximum(abs(low), abs(high)) + float(
+            underflow(dtype.name)
+        )
+    box = list(zip(low.tolist(), high.tolist(), cast.tolist(), strict=True))
+
     graph, outputs = _with_outputs(network, logits)
-    encoded = layered.encode(bounded(graph, Region(low, high), arithmetic), None, Deadline(), outputs=outputs)
+    encoded = layered.encode(bounded(graph, region, arithmetic), None, Deadline(), outputs=outputs)
     program = lowered(translated(encoded.program, encoding), backend.accepts)
-    terms, obligation = (_into_z3 if solver == "z3" else _into_scip)(into, program, given, low, high)
+    terms, obligation = (_into_z3 if solver == "z3" else _into_scip)(into, program, given, box)
+    relaxations = encoded.relaxations(encoding) + ["the inputs may be rounded either way"] * bool(cast.any())
     return Embedding(
         inputs=tuple(terms[:size] if given is None else given),
         outputs=tuple(terms[index] for index in encoded.outputs),
         obligation=obligation,
         arithmetic=arithmetic,
-        relaxations=tuple(encoded.relaxations(encoding)),
+        relaxations=tuple(relaxations),
     )
 
 
@@ -166,9 +181,7 @@ def _with_outputs(network: Network, logits: bool) -> tuple[Graph, list[layered.N
     return graph, outputs
 
 
-def _into_z3(
-    solver: Any, program: Program, given: list[Any] | None, low: Vector, high: Vector
-) -> tuple[list[Any], Any]:
+def _into_z3(solver: Any, program: Program, given: list[Any] | None, box: _Box) -> tuple[list[Any], Any]:
     import z3
 
     from clearance.solvers.z3 import assertions_of, number, variables_of
@@ -180,17 +193,16 @@ def _into_z3(
     prefix = f"{z3.FreshReal('net', context)}."
     assertions, variables = assertions_of(program, context, prefix), variables_of(program, context, prefix)
     inside, equal = [], []
-    for item, own, least, most in zip(given, variables, low, high, strict=False):
+    for item, own, (least, most, cast) in zip(given, variables, box, strict=False):
         inside += [item >= number(least, context), item <= number(most, context)]
-        equal.append(own == item)
+        room = number(cast, context)
+        equal += [own - item <= room, item - own <= room] if cast else [own == item]
     obligation = z3.And(*inside, context) if given else z3.BoolVal(True, context)
     solver.add(*assertions, *[z3.Implies(obligation, equality) for equality in equal])
     return variables, obligation
 
 
-def _into_scip(
-    model: Any, program: Program, given: list[Any] | None, low: Vector, high: Vector
-) -> tuple[list[Any], Any]:
+def _into_scip(model: Any, program: Program, given: list[Any] | None, box: _Box) -> tuple[list[Any], Any]:
     from pyscipopt import Expr, quicksum
 
     from clearance.solvers.scip import add_program
@@ -206,11 +218,11 @@ def _into_scip(
     terms = [v if unit == 1 else unit * v for v, unit in zip(variables, scaled.units.tolist(), strict=True)]
     inside = model.addVar(f"{prefix}inside", "B", lb=float(given is None))
     escapes = []
-    for index, item in enumerate(given or []):
+    for index, (item, (least, most, cast)) in enumerate(zip(given or [], box, strict=False)):
         value = Expr() + (float(item) if isinstance(item, Real) else item)
-        for side, sign, limit in (("above", 1.0, high[index]), ("below", -1.0, low[index])):
+        for side, sign, limit in (("above", 1.0, most), ("below", -1.0, least)):
             escapes.append(model.addVar(f"{prefix}X_{index}_{side}", "B"))
-            model.addConsIndicator(sign * (float(limit) - value) <= 0, escapes[-1])
-            model.addConsIndicator(sign * (value - terms[index]) <= 0, inside)
+            model.addConsIndicator(sign * (limit - value) <= 0, escapes[-1])
+            model.addConsIndicator(sign * (value - terms[index]) <= cast, inside)
     model.addCons(inside + quicksum(escapes) >= 1, f"{prefix}inside_or_out")
     return terms, inside

@@ -1,12 +1,15 @@
 """Searches that hand a branch to an outside solver, and believe as little as they can of its answer."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from clearance.arrays import Matrix, Vector
+from clearance.bounds.state import Bounds
+from clearance.deadline import Deadline
 from clearance.encoders import layered, reluplex
 from clearance.encoders.elimination import eliminate
 from clearance.encoders.translation import translated
@@ -16,9 +19,10 @@ from clearance.query.formula import All, AnyOf, shortfall
 from clearance.records import Evidence, Reason
 from clearance.search.cases import close_by_cases
 from clearance.search.closing import close_leaves, close_marginal
+from clearance.search.relu_split.tightening import tighten_layers
 from clearance.search.task import Branch, Search, Task
 from clearance.solvers.backends import Backend, Feature, check_pairing, find_backend
-from clearance.solvers.program import Status
+from clearance.solvers.program import Program, Solution, Status
 from clearance.solvers.solving import solve
 
 Encoded = reluplex.Encoded | layered.Layered
@@ -30,6 +34,7 @@ _DENSE_ENTRIES = 2**22
 _DEPTHS = (2.0**-12, 2.0**-6, math.inf)
 # An LP's optimum within this part of its range from zero is retried in rationals.
 _MARGINAL = 1e-5
+_TIGHTENING_DEPTH = 6
 
 
 def outside_search(options: SearchOptions) -> Search:
@@ -37,13 +42,23 @@ def outside_search(options: SearchOptions) -> Search:
     backend = find_backend(options.solver)
     if encoding == Encoding.LP and not backend.exact:
         return partial(close_by_cases, search=partial(_by_duals, backend))
-    search = partial(_by_verdict, backend, encoding)
-    return search if Feature.CHOICES in backend.accepts else partial(close_by_cases, search=search)
+    search: Search = partial(_by_verdict, backend, encoding)
+    if Feature.CHOICES not in backend.accepts:
+        search = partial(close_by_cases, search=search)
+    return search if encoding == Encoding.LP else partial(_with_tighter_bounds, search)
+
+
+def _with_tighter_bounds(search: Search, task: Task, branch: Branch) -> bool:
+    """Our simplex tightens deeper layers in a fraction of the time that loose bounds cost another solver."""
+    is_open = shortfall(task.query.formula, branch.bounds.lower[task.query.atoms, None])[0] <= 0
+    if is_open and _suits_elimination(branch.bounds):
+        branch = tighten_layers(task, branch, _TIGHTENING_DEPTH)[0]
+    return search(task, branch)
 
 
 def _by_duals(backend: Backend, task: Task, branch: Branch) -> bool:
     """The solver only proposes multipliers."""
-    encoded = _encode(backend, task, branch)
+    encoded = next(_encodings(backend, task, branch))
     solution = solve(backend, translated(encoded.program, Encoding.LP), task.deadline)
     if solution.values is None or solution.duals is None:
         return task.give_up(Reason.SOLVER)
@@ -65,35 +80,30 @@ def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch
         )
     least = branch.bounds.lower[task.query.atoms, None]
     branch = replace(branch, choices=tuple(_possible(choice, least) for choice in branch.choices))
-    formula = All((*branch.atoms, *branch.choices))
-    deepest = float(shortfall(formula, least)[0])
+    deepest = float(shortfall(_formula(branch), least)[0])
     if branch.bounds.is_crossed or deepest > 0:
         return True
 
-    encoded = _encode(backend, task, branch)
-    program = translated(encoded.program, encoding)
-    # The objective is one variable that lies above the atoms. Only values up to zero are violations.
-    level = program.objective > 0
-    deepest = float(program.lower[level].max(initial=deepest)) if math.isfinite(deepest) else 0.0
-    program = replace(
-        program, lower=np.where(level, deepest, program.lower), upper=np.where(level, 0.0, program.upper)
-    )
-    is_relaxed = encoding == Encoding.LP or not task.query.graph.is_piecewise_linear
-    point = None
-    for depth in _DEPTHS:
-        target = deepest * depth if deepest else 0.0
-        solution = solve(backend, program, task.deadline, target)
-        if solution.status is Status.INFEASIBLE and point is None:
-            # The task starts out as `checked`, which an exact solver improves on.
-            task.evidence = Evidence.EXACT if backend.exact else Evidence.SOLVER
-            return True
-        if solution.values is None:
-            break
-        task.replay(point := _point(encoded, branch, solution.values))
-        if solution.status is Status.OPTIMAL or not deepest or program.objective @ solution.values > target:
-            break
-    if point is None or is_relaxed:
-        return task.give_up(Reason.SOLVER if point is None else Reason.RELAXATION)
+    for encoded in _encodings(backend, task, branch):
+        program = translated(encoded.program, encoding)
+        # The objective is one variable that lies above the atoms. Only values up to zero are violations.
+        level = program.objective > 0
+        floor = max(deepest, float(program.objective @ program.lower))
+        lower, upper = np.where(level, floor, program.lower), np.where(level, 0.0, program.upper)
+        point = None
+        for solution in _ever_deeper(
+            backend, replace(program, lower=lower, upper=upper), floor, task.deadline
+        ):
+            if solution.values is not None:
+                task.replay(point := _point(encoded, branch, solution.values))
+            elif solution.status is Status.INFEASIBLE and point is None:
+                # The task starts out as `checked`, which an exact solver improves on.
+                task.evidence = Evidence.EXACT if backend.exact else Evidence.SOLVER
+                return True
+    if point is None:
+        return task.give_up(Reason.SOLVER)
+    if encoding == Encoding.LP or not task.query.graph.is_piecewise_linear:
+        return task.give_up(Reason.RELAXATION)
     # A solver with tolerances cannot tell < from <=, but its multipliers can, in rationals.
     if not backend.exact and any(atom.strict for atom in branch.atoms) and _by_duals(backend, task, branch):
         return True
@@ -101,23 +111,38 @@ def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch
     return task.give_up(Reason.ROUNDING)
 
 
+def _ever_deeper(backend: Backend, program: Program, floor: float, deadline: Deadline) -> Iterator[Solution]:
+    """Solutions that violate the property by more and more, until there is no better one."""
+    for depth in _DEPTHS:
+        target = floor * depth if floor else 0.0
+        yield (solution := solve(backend, program, deadline, target))
+        if solution.values is None or solution.status is Status.OPTIMAL:
+            return
+        if not floor or program.objective @ solution.values > target:
+            return
+
+
+def _formula(branch: Branch) -> All:
+    return All((*branch.atoms, *branch.choices))
+
+
 def _possible(choice: AnyOf, least: Matrix) -> AnyOf:
     """The choice without the parts that the atoms' lower bounds rule out."""
     return AnyOf(tuple(part for part in choice.parts if shortfall(part, least)[0] <= 0))
 
 
-def _encode(backend: Backend, task: Task, branch: Branch) -> Encoded:
-    bounds = branch.bounds
+def _suits_elimination(bounds: Bounds) -> bool:
     unstable = int(bounds.unstable.sum())
-    if (
-        backend.exact
-        or branch.choices
-        or not branch.atoms
-        or not bounds.graph.is_piecewise_linear
-        or unstable * (bounds.graph.input_size + 2 * unstable) > _DENSE_ENTRIES
-    ):
-        return layered.encode(bounds, All((*branch.atoms, *branch.choices)), task.deadline, minimise=True)
-    return reluplex.encode(eliminate(bounds, branch.atom_neurons, task.deadline), branch.atom_neurons)
+    entries = unstable * (bounds.graph.input_size + 2 * unstable)
+    return bounds.graph.is_piecewise_linear and entries <= _DENSE_ENTRIES
+
+
+def _encodings(backend: Backend, task: Task, branch: Branch) -> Iterator[Encoded]:
+    """The eliminated form is quicker, but looser: each of its rows pays for shared error terms separately."""
+    bounds, atoms = branch.bounds, branch.atom_neurons
+    if not backend.exact and not branch.choices and branch.atoms and _suits_elimination(bounds):
+        yield reluplex.encode(eliminate(bounds, atoms, task.deadline), atoms)
+    yield layered.encode(bounds, _formula(branch), task.deadline, minimise=True)
 
 
 def _point(encoded: Encoded, branch: Branch, values: Vector) -> Vector:

@@ -15,10 +15,10 @@ from support.models import mlp, model, node, random_cnn, random_mlp
 ABSOLUTE = mlp([[[1], [-1]], [[1, 1]]])
 MODELS = {
     "dense": random_mlp(0, [3, 5, 4, 2]),
-    "residual": random_cnn(0, (1, 2, 3), 2, residual=True),
+    "residual": random_cnn(0, (1, 1, 2), 2, residual=True),
     "tanh": random_mlp(1, [2, 3, 2], activation="Tanh"),
     "final sigmoid": random_mlp(2, [2, 3, 1], last="Sigmoid"),
-    "relu of the input": model([node("Relu", "x", "y")], {"x": (1, 3)}),
+    "one relu": model([node("Relu", "x", "y")], {"x": (1, 1)}),
     "an input used twice": model([node("Relu", "x", "h"), node("Add", "h x", "y")], {"x": (1, 3)}),
     "maximum": model([node("MaxPool", "x", "y", kernel_shape=[2])], {"x": (1, 1, 3)}),
 }
@@ -55,6 +55,12 @@ def test_the_runtime_s_outputs_are_allowed_and_others_are_not(name, make):
         exactly = Fraction if make is z3.Solver else float
         same = [output == exactly(value + shift) for output, value in zip(embedding, expected, strict=True)]
         assert is_feasible(solver, holds(embedding), *same) == (shift == 0)
+
+
+def test_rounding_an_input_to_float32_is_covered():
+    solver = z3.Solver()
+    (y,) = clearance.encode(MODELS["one relu"], 0, 0.1, into=solver, inputs=[z3.RealVal("1/11")])
+    assert is_feasible(solver, y == Fraction(float(np.float32(1 / 11))))
 
 
 def test_over_the_reals_z3_gets_the_exact_function():

@@ -21,13 +21,37 @@ SPIKE = mlp([[[1], [1], [1]], [[2**22, -(2**23), 2**22]]], [[-0.5 + 2**-22, -0.5
 QUERIES = {
     "reached": (ABSOLUTE, ["(>= Y[0] 0.5)"], (-1, 1), True, True),
     "out of reach": (ABSOLUTE, ["(>= Y[0] 1.5)"], (-1, 1), False, False),
-    "needs a split": (ABSOLUTE, ["(>= Y[0] 0.5)", "(<= -0.2 (+ X[0] (* 0.01 Y[0])) 0.2)"], (-1, 1), False, True),
+    "needs a split": (
+        ABSOLUTE,
+        ["(>= Y[0] 0.5)", "(<= -0.2 (+ X[0] (* 0.01 Y[0])) 0.2)"],
+        (-1, 1),
+        False,
+        True,
+    ),
     "either side": (mlp([1]), ["(or (>= Y[0] 1) (<= Y[0] -1))"], (-0.5, 0.5), False, False),
     "second branch": (mlp([1]), ["(or (>= Y[0] 2) (>= Y[0] 0.5))"], (0, 1), True, True),
     "gap": (mlp([1]), ["(or (<= Y[0] 0.1) (>= Y[0] 0.9))", "(<= 0.2 Y[0] 0.8)"], (0, 1), False, False),
-    "atom used twice": (PAIR, ["(<= Y[0] 0.25)", "(or (<= Y[0] 0.25) (>= Y[1] 0.5))", "(>= Y[0] 0.5)"], (0, 1), False, False),
-    "nested": (PAIR, ["(or (>= Y[0] 2) (and (>= Y[1] 0.9) (or (<= Y[1] 0.1) (<= Y[0] 0.1))))"], (0, 1), True, True),
-    "thirty choices": (mlp([np.eye(30)]), [f"(or (<= Y[{i}] 0.25) (>= Y[{i}] 0.75))" for i in range(30)], (0, 1), True, True),
+    "atom used twice": (
+        PAIR,
+        ["(<= Y[0] 0.25)", "(or (<= Y[0] 0.25) (>= Y[1] 0.5))", "(>= Y[0] 0.5)"],
+        (0, 1),
+        False,
+        False,
+    ),
+    "nested": (
+        PAIR,
+        ["(or (>= Y[0] 2) (and (>= Y[1] 0.9) (or (<= Y[1] 0.1) (<= Y[0] 0.1))))"],
+        (0, 1),
+        True,
+        True,
+    ),
+    "thirty choices": (
+        mlp([np.eye(30)]),
+        [f"(or (<= Y[{i}] 0.25) (>= Y[{i}] 0.75))" for i in range(30)],
+        (0, 1),
+        True,
+        True,
+    ),
     "in a second box": (ABSOLUTE, [HALVES, "(<= Y[0] 0.3)"], None, True, True),
     "between two boxes": (ABSOLUTE, [HALVES, "(<= 0.55 Y[0] 0.7)"], None, False, False),
     "no inputs": (ABSOLUTE, ["(>= X[0] 2)"], (0, 1), False, False),
@@ -36,7 +60,7 @@ QUERIES = {
     "tiny weight": (mlp([2.0**-34, 2.0**34]), ["(>= Y[0] 0.5)"], (0, 1), True, True),
     "tiny bias": (mlp([2.0**-34, 2.0**35], [-(2.0**-35), 0]), ["(>= Y[0] 0.5)"], (0, 1), True, True),
     "spike": (SPIKE, ["(>= Y[0] 0.5)"], (0, 1), True, True),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", QUERIES)

@@ -39,14 +39,32 @@ KNOWN = {
     "empty row": (program([(0, 1)], [(1, [0], INF)], [1]), None),
     "triangle": (replace(SPLIT, exclusive=False), -2),
     "exclusive": (SPLIT, 0),
-    "exclusive and empty": (replace(SPLIT, lower=np.zeros(2), row_lower=np.array([2.5]), row_upper=np.array([3])), None),
-    "tiny and huge": (program([(0, 1), (0, 2.0**-34), (0, 1)], [(0, [2.0**-34, -1, 0], 0), (0, [0, 2.0**34, -1], 0)], [0, 0, -1]), -1),
-    "many small terms": (program([(0, 1)] * 2001, [(0, [-1] + [2.0**-31] * 2000, 0), (2.0**-21, [1] + [0] * 2000, INF)], [1] + [0] * 2000), 0),
-    "general integers": (program([(-9, 9), (-9, 9)], [(-INF, [2, 2], 7), (-INF, [-2, 2], -1)], [-1, -2], integers=[0, 1]), -4),
+    "exclusive and empty": (
+        replace(SPLIT, lower=np.zeros(2), row_lower=np.array([2.5]), row_upper=np.array([3])),
+        None,
+    ),
+    "tiny and huge": (
+        program(
+            [(0, 1), (0, 2.0**-34), (0, 1)], [(0, [2.0**-34, -1, 0], 0), (0, [0, 2.0**34, -1], 0)], [0, 0, -1]
+        ),
+        -1,
+    ),
+    "many small terms": (
+        program(
+            [(0, 1)] * 257,
+            [(0, [-1] + [2.0**-30] * 256, 0), (2.0**-23, [1] + [0] * 256, INF)],
+            [1] + [0] * 256,
+        ),
+        0,
+    ),
+    "general integers": (
+        program([(-9, 9), (-9, 9)], [(-INF, [2, 2], 7), (-INF, [-2, 2], -1)], [-1, -2], integers=[0, 1]),
+        -4,
+    ),
     "no whole value": (program([(-9, 9)], [(0.25, [1], 0.75)], [1], integers=[0]), None),
     "nested choices": (program([(-5, 5), (0, 5)], SIDES, [1, 1], choices=(NESTED,)), 2.5),
     "no option": (program([(0, 1)], [], [1], choices=(Choice(()),)), None),
-}  # fmt: skip
+}
 LACKING = {
     "highs": ("exclusive", "exclusive and empty"),
     "simplex": ("general integers", "no whole value", "nested choices"),

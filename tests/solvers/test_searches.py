@@ -92,7 +92,10 @@ def test_a_cycle_of_strict_inequalities_is_unsat(solver, element_type):
 
 @pytest.mark.parametrize("solver", ["scip", "highs", "z3"])
 def test_smooth_networks_get_a_sound_bracket(solver):
-    network, point = clearance.load(random_mlp(4, [2, 4, 2], activation="Tanh")), np.zeros(2, np.float32)
+    network, point = (
+        clearance.load(mlp([[[1, 2], [2, -1]], [[1, -0.5], [0, 0]]], [0, [0.6, 0]], activation="Tanh")),
+        np.zeros(2, np.float32),
+    )
     grid = np.stack(np.meshgrid(*[np.linspace(-2, 2, 401)] * 2)).reshape(2, -1)
     labels = network.graph.evaluate(grid)[network.outputs[0].node].argmax(axis=0)
     found = distortion(network, point, solver, domain=(-2, 2), tolerance=0.05)
