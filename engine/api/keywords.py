@@ -58,7 +58,7 @@ class Option(Generic[Given, Parsed]):
             raise InputError(f"{self.flag} {' '.join(str(given).split())[:60]}: {error}") from None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class RunOptions:
     """What every command that works through many cases takes."""
 
@@ -108,18 +108,18 @@ class RunOptions:
         return fixed | {"certificates": self.certificates is not None}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class BatchOptions(RunOptions):
     timeout: Option[Number, float | None] = Option(
         parse.seconds, "SECONDS", "Time for each row. Default: the row's own.", may_change=True
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class RobustnessOptions(RunOptions):
     """What `distortion` and `certify` share.
 
-    Labels, limits and features `may_change` in spelling only: `Problems.identity` holds what they come to.
+    Labels, columns, limits and features `may_change` in spelling only: see `Problems.identity`.
     """
 
     norm: Option[str | float, Norm] = Option(
@@ -133,6 +133,12 @@ class RobustnessOptions(RunOptions):
     )
     label_column: Option[str | int, str | None] = Option(
         str, "NAME", "The CSV column that holds the classes: its heading or position.", may_change=True
+    )
+    columns: Option[str | Iterable[str | int], list[str] | None] = Option(
+        lambda columns: [*map(str, parse.items(columns))],
+        "A,B,C",
+        "The CSV columns that the model takes, in its order. Default: all but the labels.",
+        may_change=True,
     )
     target: Option[int | str | Iterable[int], tuple[int, ...] | str | None] = Option(
         parse.targets, "3,5|all", "The class that must win; one record for each. Default: any other."
@@ -176,7 +182,7 @@ class RobustnessOptions(RunOptions):
     restarts: Option[int, int | None] = Option(parse.whole(1), "N", "Starting points of an attack.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class CertifyOptions(RobustnessOptions):
     radius: Option[Number, float | None] = Option(
         parse.amount, "R", "The largest change, such as 0.03 or 8/255."

@@ -73,11 +73,10 @@ class Problems:
         if options.label is not None and (options.labels is not None or options.label_column is not None):
             raise InputError("--label gives every input one class: drop it, or --labels and --label-column")
         column = options.label_column if options.labels is None else None
-        self.inputs = read_inputs(data, self.shape, column, options.channels)
+        self.inputs = read_inputs(data, self.shape, column, options.channels, options.columns)
         self._labels = self._read_labels(options)
         self.has_labels = self._labels is not None
         selected = chosen(options.select, len(self.inputs), "--select", f"{self.inputs.name} holds", "inputs")
-        self.selected_count = len(selected)
 
         self.scale = _scale(self.inputs, selected, options)
         self.domain = options.domain or ((-math.inf,), (math.inf,))

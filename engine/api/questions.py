@@ -139,6 +139,9 @@ class _IsRobust(_RobustnessQuestion[Certification]):
 
 class _RobustnessJob(Job[R], Generic[R]):
     usually_compared: ClassVar[tuple[str, ...]] = ()
+    problems: Problems
+    options: RobustnessOptions
+    settings: Settings
 
     def __init__(self, problems: Problems, options: RobustnessOptions, within: str = "") -> None:
         self.problems, self.options = problems, options

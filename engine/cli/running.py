@@ -66,8 +66,7 @@ def certify(
     run = start(job, options)
     show(run, partial(tables.certification_lines, methods=job.settings.compare), json)
     if required is not None:
-        # An input whose own label is the only target has no record, and nothing is proved of it.
-        robust, total = run.summary.counts[CertifyStatus.ROBUST], job.problems.selected_count
+        robust, total = run.summary.counts[CertifyStatus.ROBUST], run.summary.counts.total()
         outcome = f"{robust:,} of {total:,} inputs are proved robust, and {min_certified} was required."
         if Fraction(robust, total) < required:
             raise GateNotMet(f"Gate not met: {outcome}")

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from clearance.display import data_address
 from clearance.report.digest import Digest
@@ -95,3 +95,4 @@ def solved(axes: Axes, runs: Sequence[Digest]) -> None:
             label=f" {run.name}",
         )
     axes.set(xlabel="seconds for each instance", ylabel="instances decided", ylim=(0, None))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))

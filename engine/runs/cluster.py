@@ -49,8 +49,7 @@ class Cluster(Workers[R]):
     @property
     def count(self) -> int:
         if time.monotonic() - self._counted > _RECOUNT_SECONDS:
-            # A chunk that waits at the scheduler is what makes an adaptive cluster grow.
-            self._count, self._counted = sum(self._client.nthreads().values()) + 1, time.monotonic()
+            self._count, self._counted = sum(self._client.nthreads().values()) or 1, time.monotonic()
         return self._count
 
     def submit(self, chunk: Chunk[R]) -> Future[Reply[R]]:

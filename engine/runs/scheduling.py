@@ -63,7 +63,7 @@ class Schedule(Generic[R]):
         self._seconds_alone, self._clock_lag = 0.0, time.monotonic() - working_time()
         self._deaths, self._deaths_in_a_row = Counter[int](), 0
         self._given = 0
-        self.is_interrupted = False
+        self._has_begun = self.is_interrupted = False
 
     @property
     def progress(self) -> Progress:
@@ -124,7 +124,10 @@ class Schedule(Generic[R]):
             positions = self._take(1)
             chunk = self._chunk(positions, self._cores if pass_size == 1 else 1, patience)
             reply = work(self._job.question, chunk)
-            self._seconds_alone += reply.seconds
+            # The first case also loads the kernels, so unless it ran out of time it says little of the rest.
+            if self._has_begun or not all(record.finished for record in reply.records):
+                self._seconds_alone += reply.seconds
+            self._has_begun = True
             self._receive(positions, reply)
             return
         if self._queue and not self._workers:
@@ -143,10 +146,10 @@ class Schedule(Generic[R]):
             return 0.0
         # Kernels that are compiled here are in the cache for every worker.
         is_compiling = time.monotonic() - working_time() > self._clock_lag + 0.01
-        left = len(self._queue) * self._seconds_per_case
-        if self._seconds_alone < _START_UP_SECONDS * (2 if is_compiling else 0.5):
-            return _START_UP_SECONDS
-        return _START_UP_SECONDS if left < 2 * _START_UP_SECONDS > self._seconds_per_case * 4 else 0.0
+        is_early = self._seconds_alone < _START_UP_SECONDS * (2 if is_compiling else 0.25)
+        is_easy = self._seconds_per_case < _START_UP_SECONDS / 2
+        is_nearly_done = is_easy and len(self._queue) * self._seconds_per_case < 2 * _START_UP_SECONDS
+        return _START_UP_SECONDS if is_early or is_nearly_done else 0.0
 
     def _submit(self, pass_size: int) -> None:
         while self._workers and self._queue and len(self._running) < (slots := self._workers.count):

@@ -225,7 +225,7 @@ class DistortionSummary(Summary[Distortion]):
         words = {"cases": _counted(self.counts, DistortionStatus)} | _accuracy(self.clean_accuracy)
         if summary["left_out"]:
             words["averaged over"] = (
-                f"{summary['averaged']:,}; {summary['left_out']:,} left out for want of a radius"
+                f"{summary['averaged']:,}; {summary['left_out']:,} misclassified or with no radius"
             )
         if summary["averaged"]:
             for name in ("mean", *QUANTILES) if summary["averaged"] > 4 else ("mean",):

@@ -19,13 +19,12 @@ from clearance.options import Channels
 from clearance.runs.inputs import images, stored
 from clearance.runs.inputs.layout import Shape, arranged, fits
 from clearance.runs.inputs.stored import Array
-from clearance.runs.inputs.tables import Table
+from clearance.runs.inputs.tables import LABEL_HEADINGS, Table
 
 log = logging.getLogger(__name__)
 
 Data = ArrayLike | os.PathLike[str]
 
-_LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
 _ROW_HEADINGS = ("", "unnamed: 0")
 _BLOCK_VALUES = 2**18
 
@@ -69,7 +68,13 @@ class Inputs:
         return digest.hexdigest()
 
 
-def read_inputs(data: Data, model: Shape, label_column: str | None, channels: Channels | None) -> Inputs:
+def read_inputs(
+    data: Data,
+    model: Shape,
+    label_column: str | None,
+    channels: Channels | None,
+    columns: Sequence[str] | None = None,
+) -> Inputs:
     """Inputs for a model whose input has the given shape."""
     is_image = False
     if not isinstance(data, str | os.PathLike):
@@ -89,12 +94,12 @@ def read_inputs(data: Data, model: Shape, label_column: str | None, channels: Ch
                         str(path), stored.read_npz(stream, member, lambda shape: fits(shape, model))
                     )
                 elif (values := _plain_array(stream, start)) is None:
-                    inputs = _from_table(str(path), stream, math.prod(model), label_column)
+                    inputs = _from_table(str(path), stream, math.prod(model), label_column, columns)
                 else:
                     is_bytes = stored.is_idx(start) and values.dtype == np.uint8
                     inputs = Inputs(str(path), values, white=255 if is_bytes else None)
-    if label_column is not None and not inputs.is_text:
-        raise InputError(f"{inputs.name}: only a CSV file has a --label-column; use --labels")
+    if (label_column or columns) and not inputs.is_text:
+        raise InputError(f"{inputs.name}: --label-column and --columns apply only to a CSV file")
     try:
         return replace(inputs, values=arranged(inputs.values, model, channels, is_image=is_image))
     except InputError as error:
@@ -177,16 +182,20 @@ def _from_images(path: Path, files: list[Path], model: Shape) -> Inputs:
     return Inputs(str(path), values, white=int(np.iinfo(values.dtype).max))
 
 
-def _from_table(name: str, stream: IO[bytes], size: int, label_column: str | None) -> Inputs:
+def _from_table(
+    name: str, stream: IO[bytes], size: int, label_column: str | None, chosen: Sequence[str] | None
+) -> Inputs:
     table = Table(stream, size)
-    columns = _data_columns(table)
-    label = _label_column(table, label_column) if label_column or len(columns) > size else None
+    columns = _data_columns(table) if chosen is None else [_column(table, heading) for heading in chosen]
+    label = _label_column(table, label_column)
+    if label_column is None and label in columns and len(columns) == size:
+        # The model has room for this column. Only a heading that no feature would have says otherwise.
+        label = label if chosen is None and label in table.columns_named("label", "labels") else None
     features = [column for column in columns if column != label]
     if len(features) != size:
-        remedy = (
-            "name the labels with --label-column" if len(features) == size + 1 else "give one input a row"
-        )
-        remedy = "remove the extra ones" if label is not None and len(features) > size else remedy
+        remedy = "pick the features with --columns" if len(features) > size else "give one whole input a row"
+        if label is None and len(features) == size + 1:
+            remedy = f"name the labels with --label-column, or {remedy}"
         besides = "" if label is None else " besides the labels"
         raise InputError(
             f"it has {len(features):,} columns{besides}, but the model takes {size:,} values; {remedy}"
@@ -214,10 +223,13 @@ def _data_columns(table: Table) -> list[int]:
 
 
 def _label_column(table: Table, name: str | None) -> int | None:
-    if name is None:
-        found = table.columns_named(*_LABEL_HEADINGS)
-        return found[0] if len(found) == 1 else None
+    if name is not None:
+        return _column(table, name)
+    return next((found[0] for heading in LABEL_HEADINGS if (found := table.columns_named(heading))), None)
+
+
+def _column(table: Table, name: str) -> int:
     if (column := table.column(name)) is None:
         known = f"its columns are {', '.join(table.header[:12])}" if table.header else "it has no header"
-        raise InputError(f"no column is named {name!r}: {known}; --label-column also takes a position from 0")
+        raise InputError(f"no column is named {name!r}: {known}; give a heading, or a position from 0")
     return column

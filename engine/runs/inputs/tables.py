@@ -15,6 +15,7 @@ from clearance.arrays import Vector
 from clearance.errors import InputError
 
 MAX_LINE_CHARACTERS = 2**26
+LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
 
 _SAMPLE_LINES = 40
 _MISSING = ("na", "n/a", "#n/a", "null", "none", "?", "-")
@@ -28,10 +29,10 @@ class Row:
     cells: list[str]
 
 
-def read_rows(stream: IO[bytes]) -> Iterator[Row]:
+def read_rows(stream: IO[bytes], *, header_may_be_comment: bool = False) -> Iterator[Row]:
     """The rows that hold something and are no comment, without spaces around cells or empty last cells."""
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-    lines = _checked(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""))
+    lines = _checked(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), header_may_be_comment)
     sample = list(islice(lines, _SAMPLE_LINES))
     separator = _separator(sample)
     lines = chain(sample, lines)
@@ -51,8 +52,8 @@ def read_rows(stream: IO[bytes]) -> Iterator[Row]:
         raise InputError(f"line {reader.line_num}: {error}; check its quotes") from None
 
 
-def _checked(lines: Iterator[str]) -> Iterator[str]:
-    started = False
+def _checked(lines: Iterator[str], header_may_be_comment: bool) -> Iterator[str]:
+    started = not header_may_be_comment
     for line in lines:
         if "\0" in line:
             raise InputError("this is no format that Clearance reads; if it is text, save it as UTF-8")
@@ -79,7 +80,7 @@ def _separator(sample: list[str]) -> str:
 def to_number(cell: str) -> float | None:
     text = cell.replace("\N{MINUS SIGN}", "-")
     try:
-        return float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text.replace("_", "?"))
+        return float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
     except ValueError:
         return {"true": 1.0, "false": 0.0}.get(text.lower())
 
@@ -89,7 +90,7 @@ class Table:
 
     def __init__(self, stream: IO[bytes], numbers: int) -> None:
         """The data starts at the first row that could hold this many numbers, even if some are damaged."""
-        self._rows = read_rows(stream)
+        self._rows = read_rows(stream, header_may_be_comment=True)
         above: list[Row] = []
         for row in self._rows:
             if (
@@ -99,9 +100,11 @@ class Table:
                 break
             above = [*above[-_SAMPLE_LINES:], row]
         else:
-            raise InputError(f"no row holds {numbers:,} number{'s' * (numbers > 1)}; check the file")
+            raise InputError(
+                f"no row holds {numbers:,} number{'s' * (numbers > 1)}; classes too must be numbers"
+            )
         start = [row, *islice(self._rows, _SAMPLE_LINES)]
-        if len(start) > 1 and _counts_columns(start[0].cells, start[1].cells):
+        if len(start) > 1 and _counts_columns(*start[:2]):
             above.append(start.pop(0))
         self._rows = chain(start, self._rows)
         self.width = Counter(len(row.cells) for row in start).most_common(1)[0][0]
@@ -125,6 +128,7 @@ class Table:
         return f"column {self.header[column]!r}" if self.header else f"column {column}"
 
     def numbers(self, columns: list[int]) -> Iterator[Vector]:
+        has_points = False
         for row in self._rows:
             if row.cells == self.header:
                 continue
@@ -134,10 +138,15 @@ class Table:
                     f"line {row.line} has {count} values, not {self.width}; complete or remove it"
                 )
             cells = [row.cells[column] for column in columns]
+            has_points = has_points or "." in "".join(cells)
             try:
                 yield np.array(list(map(float, cells)))
             except ValueError:
                 yield np.array([self._number(row, column) for column in columns])
+        if has_points and self._has_decimal_commas:
+            raise InputError(
+                "its numbers hold both points and commas; use one decimal mark, and no thousands"
+            )
         if self._doubt and not self._has_decimal_commas:
             raise InputError(self._doubt)
 
@@ -153,13 +162,13 @@ class Table:
         return value
 
 
-def _counts_columns(cells: list[str], following: list[str]) -> bool:
+def _counts_columns(row: Row, following: Row) -> bool:
     """Whether a row is 0, 1, 2 and so on, as pandas heads columns that have no names."""
-    counted = [cell for cell in cells if to_number(cell) is not None]
+    counted = [cell for cell in row.cells if cell.casefold() not in (*LABEL_HEADINGS, "")]
     if counted != [str(position) for position in range(len(counted))]:
         return False
-    is_unlike_data = any(
-        (to_number(cell) is None) > (to_number(below) is None)
-        for cell, below in zip(cells, following, strict=False)
-    )
-    return len(counted) > 10 or is_unlike_data or all("." in cell for cell in following)
+    if len(counted) > 10 or not row.cells[0] or {*map(str.casefold, row.cells)} & {*LABEL_HEADINGS}:
+        return True
+    if len(counted) > 1 and counted == row.cells and all("." in cell for cell in following.cells):
+        raise InputError(f"line {row.line} may be a header or an input; name the columns, or write 0.0 for 0")
+    return False

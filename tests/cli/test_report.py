@@ -1,0 +1,87 @@
+import os
+import re
+import shutil
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import clearance
+from clearance.report.digest import Digest
+from support.classifiers import largest_feature
+from support.commands import refusal, run
+
+pytest.importorskip("matplotlib")
+pytest.importorskip("jinja2")
+
+FROZEN = Path(__file__).parents[1] / "runs" / "format_1"
+MARKUP = "<b id=bold>$^$ {{ 7*7 }}"
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    folder, bundled = tmp_path_factory.mktemp("report"), files("clearance.models")
+    onnx.save(largest_feature(), folder / "model.onnx")
+    (folder / "table.csv").write_text(f"{MARKUP},b,c\n0.75,0.25,0\n")
+    run("distortion", folder / "model.onnx", folder / "table.csv", "--out", folder / MARKUP)
+    digits = [bundled / "mlp_3x24_natural.onnx", bundled / "digits.npy", "--domain", 0, 1, "--select", "1:3"]
+    run("distortion", *digits, "--out", folder / "digits")
+    folders = [folder / MARKUP, folder / "digits", FROZEN / "certify", FROZEN / "batch"]
+    assert run("report", *folders, "--out", folder / "page.html").status == 0
+    return folder / "page.html"
+
+
+def test_the_page_stands_alone_and_names_stay_text(page):
+    html = page.read_text()
+    assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="(.*?)"', html))
+    assert "<b id" not in html
+    assert "<td>&lt;b id=bold&gt;$^$ {{ 7*7 }}</td>" in html
+    assert html.count('alt="difference"') == 2
+
+
+def test_a_browser_draws_every_picture(page):
+    if not (
+        browser := next(
+            filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+        )
+    ):
+        pytest.skip("needs Chromium")
+    # The report allows no script, so a page beside it looks in.
+    (page.parent / "probe.html").write_text(
+        '<iframe src="page.html" onload="const page = this.contentDocument, images = [...page.images];'
+        "document.title = [images.length, images.filter(image => image.naturalWidth).length,"
+        "page.querySelectorAll('h2').length, page.querySelectorAll('#bold').length]\"></iframe>"
+    )
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
+    command += [f"--user-data-dir={page.parent / 'profile'}", (page.parent / "probe.html").as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    # Two charts for all runs, one for each distortion run, and three pictures for each of two digits.
+    assert "<title>10,10,4,0</title>" in shown
+
+
+def test_a_notebook_shows_the_witness(page):
+    record = next(iter(clearance.Results(page.parent / "digits")))
+    assert record._repr_html_().count("<img") == 3
+    assert "mean radius" in clearance.Results(page.parent / "digits")._repr_html_()
+
+
+def test_certified_accuracy_counts_misclassified_inputs_as_failures():
+    # The radii are 0.25, 0 and 0.05.
+    proved, possible = Digest(FROZEN / "distortion", "").robust_shares(np.array([0, 0.1, 0.3]))
+    assert proved == pytest.approx([2 / 3, 1 / 3, 0])
+    assert possible == pytest.approx(proved)
+
+
+def test_a_stopped_run_is_marked_and_no_other_file_is_overwritten(tmp_path):
+    folder = Path(shutil.copytree(FROZEN / "certify", tmp_path / "stopped"))
+    (folder / "results.jsonl").write_text("")
+    assert run("report", folder, "--out", tmp_path / "page.html").status == 0
+    assert "did not run to its end" in (tmp_path / "page.html").read_text()
+    assert "not a web page" in refusal("report", folder, "--out", folder / "run.json")
+    assert "run.json" in refusal("report", tmp_path, "--out", tmp_path / "page.html")
