@@ -22,10 +22,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import clearance
+from clearance.compiling import working_time
 from clearance.query.vnnlib import read
 from clearance.runs.inputs.reading import read_inputs
 
-# A case that takes less than this is repeated, and its best time kept. That also leaves out compiling.
+# A case that takes less than this is repeated, and its best time kept. So is one that had to compile.
 _QUICK_SECONDS, _REPEATS = 1.0, 3
 
 load = cache(clearance.load)
@@ -65,9 +66,10 @@ def competition_cases(folder: Path) -> Iterator[Case]:
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     times = list[float]()
     while len(times) < _REPEATS and min(times, default=0) < _QUICK_SECONDS:
-        start = time.process_time()
+        start, compiled = time.process_time(), time.monotonic() - working_time()
         result = work()
-        times.append(time.process_time() - start)
+        if time.monotonic() - working_time() < compiled + 0.1:
+            times.append(time.process_time() - start)
     return result, min(times)
 
 

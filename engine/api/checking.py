@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from clearance.display import duration, printable
-from clearance.errors import CertificateError
+from clearance.errors import CertificateError, InputError
 from clearance.options import Arithmetic
-from clearance.proof.checker import check_file
+from clearance.proof.checker import Wanted, check_file
 from clearance.proof.claims import Claim, Robust
 from clearance.proof.models import Models
 from clearance.query.property import Property
@@ -44,29 +44,36 @@ def check(
     certificate: str | os.PathLike[str],
     network: Models,
     query: Property | str | os.PathLike[str] | None = None,
+    *,
+    arithmetic: Arithmetic | str | None = None,
+    output: str | None = None,
 ) -> Checked:
     """Check a certificate against its model or, if it has several, a mapping from their names.
 
-    With `query`, the certificate must be for that property. Raises `CertificateError` with the reason.
+    With `query`, the claim must be the one that `verify` makes with these arguments.
+    Raises `CertificateError` with the reason.
     """
     start = time.perf_counter()
     property = query if query is None or isinstance(query, Property) else read(query)
+    if arithmetic not in (None, *Arithmetic):
+        raise InputError(f"the arithmetic must be one of {', '.join(Arithmetic)}, not {arithmetic}")
+    wanted = Wanted(property, Arithmetic(arithmetic) if arithmetic else None, output)
     try:
-        proved = check_file(certificate, network, property)
+        proved = check_file(certificate, network, wanted)
     except CertificateError as error:
         raise CertificateError(printable(f"{certificate}: rejected: {error}")) from error.__cause__
     claim, lines = proved.claim, proved.claim.sentences()
     if isinstance(claim, Robust):
         kind = "unreachable" if claim.is_unreachable else "robust" if claim.witness is None else "bracket"
-        arithmetic, lower, upper = claim.question.arithmetic, claim.radius, claim.distance
+        lower, upper = claim.radius, claim.distance
     else:
-        kind, arithmetic, lower, upper = "unsat", claim.arithmetic, None, None
+        kind, lower, upper = "unsat", None, None
         if not proved.queries:
             lines.append("This is vacuous: no input meets the constraints on the inputs.")
     lines += [model.sentence() for model in proved.models]
     return Checked(
         kind=kind,
-        arithmetic=arithmetic,
+        arithmetic=claim.arithmetic,
         lower=lower,
         upper=upper,
         statement="\n".join(map(printable, lines)),

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, echo
 
 from clearance.cli import exits
-from clearance.cli.shared import JsonOption
+from clearance.cli.shared import ArithmeticOption, JsonOption, OutputOption
 from clearance.cli.verify import NetworkOption, model_files
 from clearance.errors import CertificateError
 from clearance.records import FORMAT
@@ -21,17 +21,19 @@ def check(
     query: Annotated[
         Path | None, Option(metavar="FILE", help="Also require that the claim is this VNN-LIB query.")
     ] = None,
+    arithmetic: ArithmeticOption = None,
+    output: OutputOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Does this proof hold for this model? Prints what it proves, or exits with status 1 and the reason."""
     from clearance.api import checking
 
-    rejections = []
+    status = exits.Exit.ANSWERED
     for path in certificates:
         try:
-            checked = checking.check(path, model_files(network), query)
+            checked = checking.check(path, model_files(network), query, arithmetic=arithmetic, output=output)
         except CertificateError as error:
-            rejections.append(error)
+            status = exits.Exit.FAULT
             record = {"format": FORMAT, "valid": False, "reason": str(error)}
             echo(f"error: {error}", err=True)
         else:
@@ -40,5 +42,4 @@ def check(
                 print(f"{path}: " * (len(certificates) > 1) + str(checked), flush=True)
         if as_json:
             print(json.dumps({**record, "certificate": str(path)}), flush=True)
-    if rejections:
-        raise Exit(exits.Exit.FAULT)
+    raise Exit(status)

@@ -68,7 +68,8 @@ class Prover:
                 index, sides, defaults, verified[0, :, None], verified[1, :, None], owners, slopes
             )
             for wrong in np.flatnonzero(proved < floors)[:1]:
-                raise CertificateError(unproved(sides[wrong], floors[wrong], proved[wrong]))
+                cause = "the claim's region is larger than the proof's: " if index == 0 else ""
+                raise CertificateError(cause + unproved(sides[wrong], floors[wrong], proved[wrong]))
             if np.any(lower > upper):
                 return False  # The branch is empty, so every later claim is true of it.
             if not np.all(abs(claimed[:, span]) < _LARGEST):
@@ -190,7 +191,7 @@ class Prover:
             # Any slope s from 0 to 1 has s z <= relu(z) <= s z + gap. On a stable neuron the gap is 0.
             chord = above / np.maximum(above - below, np.finfo(float).smallest_subnormal)
             gap = np.maximum(-chord * below, (1 - chord) * above) * (1 + self._charge)
-            gap[np.isin(np.flatnonzero(is_bent), rows, kind="table")] = 0  # Those rows are paid for below.
+            gap[is_bent.cumsum()[rows[is_bent[rows]]] - 1] = 0  # The given rows are paid for below.
             rising = outer[is_bent]
             falling = np.minimum(rising, 0)
             rising -= falling
@@ -200,12 +201,9 @@ class Prover:
             outer[is_bent] = rising + falling
         if len(rows):
             outer[rows] = inner = np.where(is_default, outer[rows], given.values)
-            cost -= (
-                self._charge
-                * abs(function(np.stack([low[rows], high[rows]]))).max(axis=(0, 2))
-                @ abs(on_given)
-            )
-            low, high = spread(low[rows]), spread(high[rows])
+            low, high = low[rows], high[rows]
+            cost -= self._charge * np.maximum(-function(low), function(high)).max(axis=1) @ abs(on_given)
+            low, high = spread(low), spread(high)
             corners = [on_given * function(z) - inner * z for z in (low, high, np.clip(0, low, high))]
             cost += np.minimum(np.minimum(*corners[:2]), corners[2]).sum(axis=0)
         return cost
@@ -214,13 +212,14 @@ class Prover:
         """Over a box within an L1 ball. Any price on distance gives a bound, and sorting finds the best."""
         base = np.clip(ball.centre[:, None], low, high)
         spent = abs(base - ball.centre[:, None]).sum(axis=0)
-        gains, rooms, budget = abs(outer), np.where(outer > 0, base - low, high - base), ball.radius - spent
+        budget = ball.radius - spent + self._charge * (ball.radius + spent)
+        gains, rooms = abs(outer), np.where(outer > 0, base - low, high - base)
         order = np.argsort(-gains, axis=0)
         is_beyond = np.take_along_axis(rooms, order, 0).cumsum(axis=0) > budget
         price = (np.take_along_axis(gains, order, 0) * is_beyond).max(axis=0)
         price = np.where(budget < 0, (price + 1) * 1e12, price)
         least = (outer * base - np.maximum(gains - price, 0) * rooms).sum(axis=0)
-        return np.asarray(least - price * (budget + self._charge * (ball.radius + spent)))
+        return np.asarray(least - price * budget)
 
 
 def _spreading(owners: Indices) -> _Spread:

@@ -71,6 +71,10 @@ class Robust:
     distance: float | None = None
 
     @property
+    def arithmetic(self) -> Arithmetic:
+        return self.question.arithmetic
+
+    @property
     def is_unreachable(self) -> bool:
         return self.radius is not None and self.radius >= self.question.neighbourhood.reach
 

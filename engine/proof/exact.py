@@ -119,8 +119,8 @@ def _sharpen(graph: Graph, arithmetic: Arithmetic, low: Rationals, high: Rationa
             reach = abs(middle)
             for source, linear in node.terms:
                 least, most = ranges[source]
-                middle = middle + _product(linear, (least + most) * Fraction(1, 2))
-                radius = radius + _product(linear.absolute, abs(most - least) * Fraction(1, 2))
+                middle = middle + _product(linear, least + most) / 2
+                radius = radius + _product(linear.absolute, abs(most - least)) / 2
                 reach = reach + _product(linear.absolute, np.maximum(abs(least), abs(most)))
             error = _rationals(node.approximation.relative) * reach + _rationals(node.approximation.absolute)
             if arithmetic is not Arithmetic.REAL:
@@ -184,4 +184,4 @@ def _product(linear: LinearMap, vector: Rationals) -> Rationals:
     whole = np.array([value.numerator * (common // value.denominator) for value in vector], object)
     sums = np.zeros(linear.shape[0], object)
     np.add.at(sums, matrix.row, weights * whole[matrix.col])
-    return sums * Fraction(1, common << (53 - least))
+    return np.array([Fraction(total, common << (53 - least)) for total in sums], object)

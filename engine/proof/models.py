@@ -1,13 +1,15 @@
 """How a certificate names its models, and how the checker gets the same networks from a user's files."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clearance.errors import CertificateError, InputError
+from clearance.errors import CertificateError, InputError, ModelError
 from clearance.network.loading import Source, load
 from clearance.network.model import Network
+from clearance.network.outputs import default_outputs
 from clearance.network.preprocessing import normalised
 from clearance.network.reading import read_model
 from clearance.query.compile import Compiler
@@ -40,7 +42,6 @@ class Model:
 
     def loaded(self, given: Network | Source) -> Network:
         """A network of its own, even if the same object is given for another model."""
-        self.match(given)
         if isinstance(given, Network) and _output_names(given) == self.outputs:
             network = replace(given)
         else:
@@ -53,13 +54,19 @@ class Model:
         mean, std = (None if values is None else np.array(values) for values in (self.mean, self.std))
         return normalised(network, mean, std)
 
-    def match(self, given: Network | Source) -> None:
+    def match(self, given: Network | Source) -> tuple[str, ...]:
+        """Reject any other model. Returns the outputs that this one has if none is chosen."""
         file = given if isinstance(given, Network) else read_model(given)
         if file.digest != self.sha256:
             raise CertificateError(
                 f"it is for another model: {self.file} with SHA-256 {self.sha256[:16]}..., "
                 f"but {file.name} has {file.digest[:16]}..."
             )
+        if isinstance(file, Network):
+            return _output_names(file)
+        with suppress(ModelError):
+            return tuple(default_outputs(file.model.graph))
+        return ()
 
     def sentence(self) -> str:
         roles = "".join(f" {role}" for role in self.roles if role != ONLY)

@@ -34,7 +34,7 @@ class Recorder(Trace):
         # The size of change that the last concluded proof refutes.
         self.radius: float | None = None
         self._folder = folder
-        self._spool = SpooledTemporaryFile(_HELD_IN_MEMORY, dir=folder)  # noqa: SIM115
+        self._spool = SpooledTemporaryFile(_HELD_IN_MEMORY, dir=str(folder))  # noqa: SIM115
         # Where in the spool the present proof starts, and where each finished one lies.
         self._start = 0
         self._proofs: dict[int, range] = {}

@@ -54,7 +54,10 @@ def encode(step: Step, arrays: Sequence[Any]) -> bytes:
 
 def _fits_float32(values: NDArray[Any]) -> bool:
     with np.errstate(over="ignore"):
-        return values.dtype == np.float32 or bool((values.astype(np.float32) == values).all())
+        # The first few usually settle it.
+        return values.dtype == np.float32 or all(
+            (v.astype(np.float32) == v).all() for v in (values[:64], values)
+        )
 
 
 def decode(stream: IO[bytes]) -> Iterator[tuple[Step, list[NDArray[Any]]]]:
