@@ -146,7 +146,7 @@ class _RobustnessJob(Job[R], Generic[R]):
     def __init__(self, problems: Problems, options: RobustnessOptions, within: str = "") -> None:
         self.problems, self.options = problems, options
         self.settings = _settings(options, self.usually_compared)
-        self.certifier = None
+        self.certifier: Certifier | None = None
         if options.certificates:
             for case in problems.cases(range(min(1, len(problems)))):
                 require_piecewise_linear(problems.setting.problem(case).query(0.0).graph)
