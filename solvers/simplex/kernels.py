@@ -14,7 +14,7 @@ from clearance.compiling import kernel
 from clearance.solvers.simplex.layout import UNLIMITED, Columns
 
 # How a linear program ended.
-OPTIMAL, CUT_OFF, UNFINISHED = 0, 1, 2
+OPTIMAL, CUT_OFF, UNFINISHED, NEARLY = 0, 1, 2, 3
 # Why `explore` returned.
 EXHAUSTED, PAUSED, SOLUTION, STACK_FULL = 0, 1, 2, 3
 # Slots of `Walk.counts`.
@@ -24,6 +24,8 @@ NUMBER, DEPTH, PENDING = 0, 1, 2
 
 _FEASIBLE = 1e-10
 _PIVOT = 1e-10
+# Gains count up to this many times the gap to the cutoff, and older ones fade by this factor.
+_ENOUGH, _MEMORY = 1.5, 0.8
 
 # Without reference counting, views cost nothing and threads do not contend. These kernels never allocate.
 _lean = kernel(fast=True, _nrt=False)
@@ -39,7 +41,7 @@ class Basis(NamedTuple):
     cost: Vector  # c - A'y. A pair's reduced costs are these less its key's.
     side: Vector  # 1 at zero, -1 at its width, 0 if basic or in a pair.
     width: Vector
-    bound: Vector  # The objective, the last step length, and what the pending split is expected to gain.
+    bound: Vector  # The objective, a typical step length, and the pivots spent on this node.
     basic: Indices
     position: Indices
     key: Indices
@@ -54,7 +56,6 @@ class Scratch(NamedTuple):
     shift: Vector
     column: Vector
     solved: Vector
-    score: Vector
     chosen: Indices
 
 
@@ -65,7 +66,7 @@ class Walk(NamedTuple):
     integers: Indices
     counts: Indices
     cutoff: Vector  # The cutoff, and the share of the whole tree that the reported leaves stand for.
-    gains: Matrix  # Per variable: the sum and the weight of observed gains, relative to their estimates.
+    gains: Matrix  # Per variable: the gains seen on holding it at zero, and the looseness that gave them.
     splits: Indices  # (node, pair). The children of the i-th are numbered `first + 2 i` and one more.
     leaf_numbers: Indices
     leaf_duals: Matrix
@@ -226,6 +227,15 @@ def _choose_leaving(columns: Columns, basis: Basis) -> int:
 
 
 @_lean
+def _worst_excess(basis: Basis) -> float:
+    worst = 0.0
+    for position in range(len(basis.basic)):
+        value = basis.value[position]
+        worst = max(worst, -value, value - basis.width[basis.basic[position]])
+    return worst
+
+
+@_lean
 def _aim(columns: Columns, basis: Basis, work: Scratch, position: int) -> float:
     """Find how costs change along the dual ray that drives a position out. Returns the objective's slope."""
     value = basis.value[position]
@@ -380,14 +390,25 @@ def _exchange(
 
 
 @_lean
-def _optimise(columns: Columns, basis: Basis, work: Scratch, cutoff: float, limit: int) -> tuple[int, int]:
-    """Pivot to the optimum, or until the bound passes the cutoff, which leaves only the duals usable."""
+def _optimise(
+    columns: Columns, basis: Basis, work: Scratch, cutoff: float, limit: int, hasty: bool
+) -> tuple[int, int]:
+    """Pivot to the optimum, or until the bound passes the cutoff, which leaves only the duals usable.
+
+    The last pivots gain little. A `hasty` call skips them once the point is good enough to choose a split by.
+    """
+    greatest = 0.0
     for pivots in range(limit):
         if basis.bound[0] > cutoff:
             return CUT_OFF, pivots
         position = _choose_leaving(columns, basis)
         if position < 0:
             return OPTIMAL, pivots
+        value = basis.value[position]
+        urgency = max(-value, value - basis.width[basis.basic[position]]) ** 2 / basis.norm[position]
+        greatest = max(greatest, urgency)
+        if hasty and urgency < 0.04 * greatest and _worst_excess(basis) < 1:
+            return NEARLY, pivots
         slope = _aim(columns, basis, work, position)
         _list_breakpoints(columns, basis, work)
         entering, step, gain = _ratio_test(work, slope, basis.bound[1])
@@ -416,73 +437,44 @@ def _write_point(columns: Columns, basis: Basis, point: Vector) -> None:
 
 
 @_lean
-def _estimate(columns: Columns, basis: Basis, vertex: int, tune: Vector) -> float:
-    """What holding a vertex at zero should gain: the price of its pair's relaxation, times its weight."""
-    pair = columns.pair_of[vertex]
-    price = max(-basis.cost[basis.key[pair]], 0.0) + 1e-7
-    own = max(_weight(columns, basis, vertex), 0.0)
-    other = max(_weight(columns, basis, columns.vertices[pair, 0] + columns.vertices[pair, 1] - vertex), 0.0)
-    return price * np.sqrt(own * other)
+def _looseness(columns: Columns, basis: Basis, pair: int) -> float:
+    """The price of a pair's relaxation times how far the point strays into it. Zero if it needs no split."""
+    first, second = columns.vertices[pair, 0], columns.vertices[pair, 1]
+    one, other = _weight(columns, basis, first), _weight(columns, basis, second)
+    if min(one, other) <= 10 * _FEASIBLE or basis.width[first] == 0 or basis.width[second] == 0:
+        return 0.0
+    return float((max(-basis.cost[basis.key[pair]], 0.0) + 1e-7) * np.sqrt(one * other))
 
 
 @_lean
-def _learn(gains: Matrix, vertex: int, gain: float, estimate: float, tune: Vector) -> None:
-    gains[vertex, 0] = gains[vertex, 0] * tune[3] + gain
-    gains[vertex, 1] = gains[vertex, 1] * tune[3] + estimate
-    gains[-1, 0] += gain
-    gains[-1, 1] += estimate
+def _choose_split(columns: Columns, basis: Basis, walk: Walk) -> int:
+    """The variable to hold at zero first, or -1 if no pair needs splitting.
 
-
-@_lean
-def _choose_pair(columns: Columns, basis: Basis, work: Scratch, walk: Walk, tune: Vector) -> int:
-    """The variable to hold at zero first, from the pair whose split promises most. -1 if all are exclusive."""
-    gap, level = walk.cutoff[0] - basis.bound[0], walk.counts[LEVEL]
-    typical = (walk.gains[-1, 0] + 1e-12) / (walk.gains[-1, 1] + 1e-12)
+    Each side should gain the pair's looseness times what that has lately been worth (its pseudo-cost). The
+    best product wins, and its weaker side goes first, since that is where a solution would be.
+    """
+    gains, enough = walk.gains, _ENOUGH * (walk.cutoff[0] - basis.bound[0])
+    typical = (gains[-1, 0] + 1e-12) / (gains[-1, 1] + 1e-12)
     best, choice = 0.0, -1
     for pair in range(len(basis.key)):
+        looseness = _looseness(columns, basis, pair)
+        if looseness == 0:
+            continue
         first, second = columns.vertices[pair, 0], columns.vertices[pair, 1]
-        work.score[pair] = 0.0
-        if basis.width[first] == 0 or basis.width[second] == 0:
-            continue
-        if min(_weight(columns, basis, first), _weight(columns, basis, second)) <= 10 * _FEASIBLE:
-            continue
-        expected = (0.0, 0.0)
-        for vertex in (first, second):
-            estimate = _estimate(columns, basis, vertex, tune)
-            prior = tune[4] * estimate + 1e-30
-            rate = (walk.gains[vertex, 0] + prior * typical) / (walk.gains[vertex, 1] + prior)
-            expected = expected[1], min(rate * estimate, gap * tune[9]) + 1e-30
-        work.score[pair] = expected[0] * expected[1]
-        if work.score[pair] > best:
-            best, choice = work.score[pair], (first if expected[0] <= expected[1] else second)
-    if choice < 0:
-        return choice
-    # Far from the cutoff the subtree is large, and trying both children of the best candidates pays.
-    trials = int(min(tune[5], tune[6] * (min(gap, 1e6) / np.sqrt(best) - tune[7])))
-    if trials < 2:
-        return choice
-    best = 0.0
-    for _ in range(trials):
-        pair = 0
-        for other in range(len(basis.key)):
-            pair = other if work.score[other] > work.score[pair] else pair
-        if work.score[pair] == 0:
-            break
-        work.score[pair] = 0.0
-        measured = (0.0, 0.0)
-        for corner in range(2):
-            vertex = columns.vertices[pair, corner]
-            _copy_level(walk, level, level + 1)
-            child = _view(columns, walk.reals[level + 1], walk.integers[level + 1])
-            _hold_at_zero(columns, child, work, vertex)
-            walk.counts[PIVOTS] += _optimise(columns, child, work, walk.cutoff[0], int(tune[8]))[1]
-            gain = min(child.bound[0] - basis.bound[0], gap * tune[9])
-            _learn(walk.gains, vertex, gain, _estimate(columns, basis, vertex, tune), tune)
-            measured = measured[1], gain + 1e-6 * min(gap, 1.0)
-        if measured[0] * measured[1] > best:
-            best = measured[0] * measured[1]
-            choice = columns.vertices[pair, 0 if measured[0] <= measured[1] else 1]
+        one = looseness * (gains[first, 0] + looseness * typical) / (gains[first, 1] + looseness)
+        other = looseness * (gains[second, 0] + looseness * typical) / (gains[second, 1] + looseness)
+        score = (min(one, enough) + 1e-30) * (min(other, enough) + 1e-30)
+        if score > best:
+            best, choice = score, (first if one <= other else second)
     return choice
+
+
+@_lean
+def _learn(gains: Matrix, vertex: int, gain: float, looseness: float) -> None:
+    gains[vertex, 0] = gains[vertex, 0] * _MEMORY + gain
+    gains[vertex, 1] = gains[vertex, 1] * _MEMORY + looseness
+    gains[-1, 0] += gain
+    gains[-1, 1] += looseness
 
 
 @_lean
@@ -548,7 +540,6 @@ def explore(
     pivots: int,
     depth: int,
     minimising: bool,
-    tune: Vector,
 ) -> int:
     """Search depth first, for about this many pivots. Each level of the stack is a node that is still open.
 
@@ -564,13 +555,14 @@ def explore(
         if counts[PIVOTS] >= pivots or max(counts[LEAVES], counts[SPLITS]) == len(walk.splits):
             return PAUSED
         basis = _view(columns, walk.reals[level], walk.integers[level])
-        vertex, before, estimate = basis.tags[PENDING], basis.bound[0], 0.0
+        vertex, before, looseness = basis.tags[PENDING], basis.bound[0], 0.0
         if vertex >= 0:
-            estimate = _estimate(columns, basis, vertex, tune)
+            looseness = _looseness(columns, basis, columns.pair_of[vertex])
             _hold_at_zero(columns, basis, work, vertex)
             basis.tags[PENDING] = -1
         allowed = min(limit, max(pivots - counts[PIVOTS], 32))
-        outcome, spent = _optimise(columns, basis, work, walk.cutoff[0], allowed)
+        hasty = vertex >= 0 and basis.tags[DEPTH] < depth
+        outcome, spent = _optimise(columns, basis, work, walk.cutoff[0], allowed, hasty)
         counts[PIVOTS] += spent + 1
         basis.bound[2] += spent
         if outcome == UNFINISHED and basis.bound[2] < limit:
@@ -578,12 +570,14 @@ def explore(
         counts[NODES] += 1
         basis.bound[2] = 0
         if vertex >= 0:
-            gain = min(basis.bound[0] - before, (walk.cutoff[0] - before) * tune[9])
-            _learn(walk.gains, vertex, max(gain, 0.0), estimate, tune)
+            gain = min(basis.bound[0] - before, (walk.cutoff[0] - before) * _ENOUGH)
+            _learn(walk.gains, vertex, max(gain, 0.0), looseness)
         if outcome == CUT_OFF:
             _report_leaf(columns, basis, walk)
             continue
-        vertex = _choose_pair(columns, basis, work, walk, tune) if basis.tags[DEPTH] < depth else -1
+        vertex = _choose_split(columns, basis, walk) if basis.tags[DEPTH] < depth else -1
+        if vertex < 0 and outcome == NEARLY:
+            continue  # Only the optimum can show that there is nothing to split.
         if vertex < 0:
             _write_point(columns, basis, walk.point)
             _report_leaf(columns, basis, walk)

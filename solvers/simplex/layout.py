@@ -48,10 +48,12 @@ class Layout:
         spans = program.upper - program.lower
         rows, count, pair_count = len(program.matrix), len(spans), len(program.pairs)
         matrix = program.matrix * spans
-        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+        # A variable that stands for the objective has a generous range, which says nothing about a row's scale.
+        lengths = np.sqrt(np.einsum("ij,ij,j->i", matrix, matrix, program.objective == 0))
+        lengths = np.maximum(lengths, abs(matrix).max(axis=1, initial=0) / 1000)
         row_scale = 1 / np.where(lengths > 0, lengths, 1)
         matrix *= row_scale[:, None]
-        at_origin, reach = program.matrix @ program.lower, np.sqrt(count) + 1
+        at_origin, reach = program.matrix @ program.lower, abs(matrix).sum(axis=1) + 1
         least = np.maximum((program.row_lower - at_origin) * row_scale, -np.inf)
         most = (program.row_upper - at_origin) * row_scale
         # No row can leave [-reach, reach], so an open end becomes a finite one that never binds.

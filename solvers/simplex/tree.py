@@ -19,7 +19,6 @@ _ENTRIES_PER_BURST = 2e8
 _SAFETY = 1e-10
 # Scaled objectives lie within [-1, 1], so a bound above this shows that there is no point at all.
 _NO_POINT = 2.0
-TUNE = np.array([1.0, 1.0, 1.0, 0.9, 1.0, 8, 2, 2, 5, 1.5])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,6 @@ class Tree:
             np.zeros(padded + 1),
             *np.zeros((3, count)),
             *np.zeros((3, padded)),
-            np.zeros(len(columns.vertices)),
             np.zeros(count + 1, np.int64),
         )
         self._walk = Walk(
@@ -126,7 +124,7 @@ class Tree:
     def advance(self, first_number: int = 0) -> Burst:
         """Search for a few milliseconds, numbering new nodes from `first_number`."""
         self._walk.counts[LEAVES] = self._walk.counts[SPLITS] = self._walk.cutoff[1] = 0
-        settings = first_number, self._burst_pivots, self._depth, self._minimising, TUNE
+        settings = first_number, self._burst_pivots, self._depth, self._minimising
         while (
             end := kernels.explore(self.layout.columns, self._walk, self._work, *settings)
         ) == kernels.STACK_FULL:
