@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from clearance import __version__
-from clearance.cli import check, demo, export, inspecting, reporting, running, supports, verify
+from clearance.cli import check, demo, export, inspecting, reporting, running, supports, train, verify
 from clearance.cli.exits import Exit, GateNotMet
 from clearance.errors import ClearanceError, InputError
 
@@ -26,6 +26,7 @@ app.command()(export.export)
 app.command()(check.check)
 app.command()(inspecting.inspect)
 app.command()(reporting.report)
+app.command()(train.train)
 app.command(context_settings=supports.SETTINGS, epilog=supports.EPILOG)(supports.supports)
 
 
