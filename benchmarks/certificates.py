@@ -3,7 +3,7 @@
     python benchmarks/certificates.py DATA acasxu [--every 10] [--arithmetic float32]
 
 Each case is searched without a certificate and with one, and that is checked, all on one core with the model
-loaded. Times are CPU seconds. The exit status is 1 if a proved claim has no valid certificate.
+loaded but the query unread. Times are CPU seconds. The exit status is 1 if a certificate is rejected.
 """
 
 import argparse
@@ -23,7 +23,6 @@ from threadpoolctl import threadpool_limits
 
 import clearance
 from clearance.compiling import working_time
-from clearance.query.vnnlib import read
 from clearance.runs.inputs.reading import read_inputs
 
 # A case that takes less than this is repeated, and its best time kept. So is one that had to compile.
@@ -53,9 +52,8 @@ def carlini_cases(data: Path) -> Iterator[Case]:
 
 def competition_cases(folder: Path) -> Iterator[Case]:
     def search(query: Path, network: clearance.Network, **keywords: Any) -> Any:
-        return clearance.verify(network, cached_read(query), **keywords)
+        return clearance.verify(network, query, **keywords)
 
-    cached_read = cache(read)
     with (folder / "expected.csv").open() as file:
         for row in csv.DictReader(file):
             if row["verdict"] != "sat":

@@ -1,6 +1,6 @@
 """Writes a property as VNN-LIB text that reads back as an equal property."""
 
-from decimal import Decimal, Inexact, localcontext
+from decimal import Context, Inexact
 from fractions import Fraction
 
 from clearance.query.property import (
@@ -14,6 +14,9 @@ from clearance.query.property import (
     conjuncts,
 )
 from clearance.query.syntax import MAX_DIGITS
+
+# Division takes time by the precision, and most constants are short.
+_EXACT = [Context(prec=digits, traps=[Inexact]) for digits in (36, MAX_DIGITS - 20)]
 
 
 def to_vnnlib(property: Property) -> str:
@@ -31,12 +34,13 @@ def expression(node: Term | Condition, property: Property) -> str:
     """One term or condition of the property."""
     if isinstance(node, Variable):
         return property.label(node)
+    if isinstance(node, Comparison):
+        left, right = expression(node.left, property), expression(node.right, property)
+        return f"({'<' if node.strict else '<='} {left} {right})"
     if isinstance(node, Fraction):
         return _number(node)
     parts: tuple[Term | Condition, ...]
-    if isinstance(node, Comparison):
-        operator, parts = "<" if node.strict else "<=", (node.left, node.right)
-    elif isinstance(node, Junction):
+    if isinstance(node, Junction):
         operator, parts = "and" if node.is_conjunction else "or", node.parts
     else:
         operator, parts = node.operator, node.operands
@@ -56,12 +60,14 @@ def _declaration(network: Declaration) -> str:
 
 
 def _number(value: Fraction) -> str:
-    with localcontext(prec=MAX_DIGITS - 20) as context:
-        context.traps[Inexact] = True
+    for context in _EXACT:
         try:
-            decimal = Decimal(value.numerator) / value.denominator
+            decimal = context.divide(value.numerator, value.denominator)
+            break
         except Inexact:
-            return f"(/ {value.numerator} {value.denominator})"
+            continue
+    else:
+        return f"(/ {value.numerator} {value.denominator})"
     plain = f"{decimal:f}"
     if len(plain) >= MAX_DIGITS - 2:
         return f"{decimal:e}"
