@@ -42,6 +42,8 @@ class SearchOptions:
     steps: int | None = None
     restarts: int | None = None
     threads: int = 1
+    # This many first layers of ReLUs stay relaxed: the search never splits them.
+    relax_layers: int = 0
 
 
 @dataclass(frozen=True)

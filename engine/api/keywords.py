@@ -180,6 +180,9 @@ class RobustnessOptions(RunOptions):
     )
     steps: Option[int, int | None] = Option(parse.whole(1), "N", "Steps of an attack.")
     restarts: Option[int, int | None] = Option(parse.whole(1), "N", "Starting points of an attack.")
+    relax_layers: Option[int, int] = Option(
+        parse.whole(0), "K", "Relax the first K layers of ReLUs, and search exactly in the rest.", 0
+    )
 
 
 @dataclass

@@ -223,7 +223,9 @@ def _settings(options: RobustnessOptions, usually_compared: tuple[str, ...]) -> 
     if METHODS[options.method].kind is Kind.ESTIMATE:
         raise InputError(f"--method {options.method}: an estimate proves nothing; give it to --compare")
     search = search_options(options.solver, options.encoding, options.attack, options.seed, 1)
-    search = replace(search, steps=options.steps, restarts=options.restarts)
+    search = replace(
+        search, steps=options.steps, restarts=options.restarts, relax_layers=options.relax_layers
+    )
     choose_search(search)
     return Settings(
         search=search, method=options.method, compare=compare, tolerance=options.tolerance, timeout=None

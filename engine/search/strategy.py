@@ -1,5 +1,6 @@
 """Which complete search takes a query."""
 
+from clearance.errors import InputError
 from clearance.options import SearchOptions
 from clearance.search import input_split, relu_split
 from clearance.search.task import Branch, Search, Task
@@ -8,6 +9,12 @@ from clearance.solvers.backends import check_pairing
 
 def choose_search(options: SearchOptions) -> Search:
     check_pairing(options.solver, options.encoding)
+    if options.relax_layers:
+        if options.solver not in ("auto", "simplex"):
+            raise InputError(
+                f"--relax-layers is a setting of our own search; leave out --solver {options.solver}"
+            )
+        return relu_split.search
     if options.solver not in ("auto", "simplex"):
         from clearance.search.outside import outside_search  # Most runs never need it.
 

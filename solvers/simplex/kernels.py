@@ -456,7 +456,7 @@ def _choose_split(columns: Columns, basis: Basis, walk: Walk) -> int:
     gains, enough = walk.gains, _ENOUGH * (walk.cutoff[0] - basis.bound[0])
     typical = (gains[-1, 0] + 1e-12) / (gains[-1, 1] + 1e-12)
     best, choice = 0.0, -1
-    for pair in range(len(basis.key)):
+    for pair in range(columns.relaxed, len(basis.key)):
         looseness = _looseness(columns, basis, pair)
         if looseness == 0:
             continue

@@ -30,6 +30,7 @@ class Columns(NamedTuple):
     entry: Vector
     vertices: Indices  # Each pair's first, second and slack variable.
     pair_of: Indices  # Each variable's pair, or -1.
+    relaxed: int  # This many first pairs are never split.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Layout:
     row_scale: Vector
 
     @classmethod
-    def of(cls, program: Program) -> "Layout":
+    def of(cls, program: Program, relaxed: int = 0) -> "Layout":
         spans = program.upper - program.lower
         rows, count, pair_count = len(program.matrix), len(spans), len(program.pairs)
         matrix = program.matrix * spans
@@ -89,7 +90,7 @@ class Layout:
         widths = np.concatenate([spans[order] > 0, np.ones(pair_count), most - least])
         widths[vertices] *= UNLIMITED
         by_row = np.empty((0, 0)) if by_row_single.size else np.ascontiguousarray(by_row)
-        columns = Columns(by_row, by_row_single, by_column, ends, home, entry, vertices, pair_of)
+        columns = Columns(by_row, by_row_single, by_column, ends, home, entry, vertices, pair_of, relaxed)
         return cls(program, columns, slots, widths, least, row_scale)
 
     def costs(self, objective: Vector) -> tuple[Vector, float]:

@@ -13,8 +13,9 @@ from clearance.attacks.descent import attack
 from clearance.encoders.elimination import Reduced, eliminate
 from clearance.encoders.reluplex import encode
 from clearance.options import Encoding
+from clearance.records import Reason
 from clearance.search.cases import close_by_cases
-from clearance.search.relu_split.exploration import Exploration, OverBudget
+from clearance.search.relu_split.exploration import Exploration, OverBudget, TooRelaxed
 from clearance.search.relu_split.tightening import tighten_layers
 from clearance.search.task import Branch, Task
 
@@ -33,6 +34,8 @@ def search(task: Task, branch: Branch) -> bool:
         mark = task.trace.mark()
         try:
             return close_by_cases(task, branch, _Attempt(budget, exact))
+        except TooRelaxed:
+            return task.give_up(Reason.RELAXATION)
         except OverBudget:
             task.trace.roll_back(mark)
         if task.options.attack:

@@ -10,7 +10,7 @@ from clearance.encoders.reluplex import Encoded
 from clearance.proof.multipliers import Multipliers
 from clearance.records import Reason
 from clearance.search.closing import close_leaves, close_marginal
-from clearance.search.relu_split.leaves import branches_of, report_splits
+from clearance.search.relu_split.leaves import branches_of, relaxed_pairs, report_splits
 from clearance.search.task import Branch, Task
 from clearance.search.threads import in_threads
 from clearance.solvers.simplex.layout import Layout
@@ -24,6 +24,10 @@ class OverBudget(Exception):
     """The search took more pivots than it was given, and is better off starting again with tighter bounds."""
 
 
+class TooRelaxed(Exception):
+    """A leaf stays open because some layers are never split, so the rest of the tree could prove nothing."""
+
+
 @dataclass(eq=False)
 class Exploration:
     branch: Branch
@@ -34,7 +38,8 @@ class Exploration:
     all_closed: bool = True
 
     def run(self, task: Task) -> bool:
-        tree = Tree(Layout.of(self.encoded.program)).start(self.branch.number, cutoff=0)
+        layout = Layout.of(self.encoded.program, relaxed_pairs(self.encoded, task.options.relax_layers))
+        tree = Tree(layout).start(self.branch.number, cutoff=0)
         # Most trees end within a burst or two, sooner than threads could help.
         while tree.open_nodes and (task.options.threads == 1 or tree.nodes < 200):
             self._advance(task, tree)
@@ -98,6 +103,8 @@ class Exploration:
         marginal = replace(self.branch, number=int(number), bounds=bounds)
         if self.all_closed and close_marginal(task.trace, marginal, multipliers.columns(np.array([leaf]))):
             return
+        if tree.layout.columns.relaxed:
+            raise TooRelaxed
         if self.encoded.program.exclusive:
             task.near_miss = point
         self.all_closed = task.give_up(

@@ -4,6 +4,7 @@ import numpy as np
 
 from clearance.bounds.dual import Branches
 from clearance.encoders.reluplex import Encoded
+from clearance.network.functions import Function
 from clearance.proof.trace import Trace
 from clearance.solvers.simplex.tree import Burst
 
@@ -17,6 +18,17 @@ def branches_of(encoded: Encoded, burst: Burst) -> Branches:
         np.where(burst.zeros & 2, np.maximum(lower, 0), lower),
         np.where(burst.zeros & 1, np.minimum(upper, 0), upper),
     )
+
+
+def relaxed_pairs(encoded: Encoded, layers: int) -> int:
+    """How many of the pairs, which are in the network's order, belong to its first layers of ReLUs."""
+    graph = encoded.reduced.bounds.graph
+    ends = [
+        graph.neurons[index].stop
+        for index, node in graph.activations.items()
+        if node.function is Function.RELU
+    ]
+    return int(np.searchsorted(encoded.reduced.kept, max(ends[:layers], default=0)))
 
 
 def report_splits(trace: Trace, encoded: Encoded, burst: Burst) -> None:

@@ -12,7 +12,7 @@ from clearance.encoders.reluplex import Encoded, encode
 from clearance.network.functions import Function
 from clearance.proof.multipliers import Multipliers
 from clearance.search.closing import refuted
-from clearance.search.relu_split.leaves import branches_of, report_splits
+from clearance.search.relu_split.leaves import branches_of, relaxed_pairs, report_splits
 from clearance.search.task import Branch, Task
 from clearance.search.threads import in_threads
 from clearance.solvers.simplex.layout import Layout
@@ -50,7 +50,7 @@ def _tighten(
     Each new bound is a split of the branch whose far side is refuted.
     """
     encoded = encode(eliminate(branch.bounds, np.unique(neurons), task.deadline), np.empty(0, np.int64))
-    layout = Layout.of(encoded.program)
+    layout = Layout.of(encoded.program, relaxed_pairs(encoded, task.options.relax_layers))
     forms, constants = encoded.forms(neurons)
     constants = signs * constants - encoded.reduced.slack[encoded.reduced.rows(neurons)]
     known = np.where(signs > 0, branch.bounds.lower[neurons], -branch.bounds.upper[neurons])
