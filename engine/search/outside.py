@@ -34,7 +34,8 @@ _DENSE_ENTRIES = 2**22
 _DEPTHS = (2.0**-12, 2.0**-6, math.inf)
 # An LP's optimum within this part of its range from zero is retried in rationals.
 _MARGINAL = 1e-5
-_TIGHTENING_DEPTH = 6
+# Bounds are tightened by searches this deep, or by the LP alone if more neurons than this are unstable.
+_TIGHTENING_DEPTH, _FEW_NEURONS = 6, 100
 
 
 def outside_search(options: SearchOptions) -> Search:
@@ -52,7 +53,8 @@ def _with_tighter_bounds(search: Search, task: Task, branch: Branch) -> bool:
     """Our simplex tightens deeper layers in a fraction of the time that loose bounds cost another solver."""
     is_open = shortfall(task.query.formula, branch.bounds.lower[task.query.atoms, None])[0] <= 0
     if is_open and _suits_elimination(branch.bounds):
-        branch = tighten_layers(task, branch, _TIGHTENING_DEPTH)[0]
+        depth = _TIGHTENING_DEPTH if branch.bounds.unstable.sum() <= _FEW_NEURONS else 0
+        branch = tighten_layers(task, branch, depth)
     return search(task, branch)
 
 
@@ -104,8 +106,8 @@ def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch
         return task.give_up(Reason.SOLVER)
     if encoding == Encoding.LP or not task.query.graph.is_piecewise_linear:
         return task.give_up(Reason.RELAXATION)
-    # A solver with tolerances cannot tell < from <=, but its multipliers can, in rationals.
-    if not backend.exact and any(atom.strict for atom in branch.atoms) and _by_duals(backend, task, branch):
+    # The LP's rows are not widened, so its point may hit a thin target. Its multipliers can tell < from <=.
+    if not backend.exact and _by_duals(backend, task, branch):
         return True
     task.near_miss = point
     return task.give_up(Reason.ROUNDING)

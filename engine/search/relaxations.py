@@ -130,9 +130,7 @@ def _optimised(task: Task, bounds: Bounds) -> Bounds:
 
 def _by_lp(task: Task, bounds: Bounds) -> Bounds:
     branch = Branch(ROOT, _crown(task, _greedy(task, bounds)))
-    return (
-        tighten_layers(task, branch, depth=0)[0].bounds if bounds.graph.is_piecewise_linear else branch.bounds
-    )
+    return tighten_layers(task, branch, depth=0).bounds if bounds.graph.is_piecewise_linear else branch.bounds
 
 
 RELAXATIONS = {

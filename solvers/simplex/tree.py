@@ -13,12 +13,16 @@ from clearance.solvers.simplex.layout import Layout
 # Leaves and splits that one burst can report, and so the branch numbers that it may use.
 BATCH = 256
 NUMBERS_PER_BURST = 2 * BATCH
-# About 10 ms of pivots, counted in matrix entries.
-_ENTRIES_PER_BURST = 2e8
+_BURST_WORK = 0.01
 # A bound must clear the cutoff by this share of the objective's range, to survive a rigorous check.
 _SAFETY = 1e-10
 # Scaled objectives lie within [-1, 1], so a bound above this shows that there is no point at all.
 _NO_POINT = 2.0
+
+
+def pivot_work(rows: int, variables: int) -> float:
+    """Roughly the seconds that a pivot takes. Budgets count this, not the clock, so that runs repeat."""
+    return (rows * (variables + 3 * rows) + 60_000) / 3e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,7 @@ class Tree:
         # Far too small to move a bound, yet enough to stop the pivots cycling among variables that cost nothing.
         self._tie_breakers = (np.arange(count) * 0.618034 % 1 + 0.5) * (_SAFETY / 16 / count)
         self._tie_breakers[len(layout.slots) :] = 0
-        self._burst_pivots = int(_ENTRIES_PER_BURST / (rows * (count + 3 * rows) + 20_000)) + 1
+        self._pivot_work = pivot_work(rows, count)
         self._scale, self._constant, self._depth, self._minimising = 1.0, 0.0, 0, False
 
     def start(
@@ -103,8 +107,8 @@ class Tree:
         return int(self._walk.counts[NODES])
 
     @property
-    def pivots(self) -> int:
-        return int(self._walk.counts[PIVOTS])
+    def work(self) -> float:
+        return int(self._walk.counts[PIVOTS]) * self._pivot_work
 
     @property
     def least(self) -> float:
@@ -124,7 +128,7 @@ class Tree:
     def advance(self, first_number: int = 0) -> Burst:
         """Search for a few milliseconds, numbering new nodes from `first_number`."""
         self._walk.counts[LEAVES] = self._walk.counts[SPLITS] = self._walk.cutoff[1] = 0
-        settings = first_number, self._burst_pivots, self._depth, self._minimising
+        settings = first_number, int(_BURST_WORK / self._pivot_work) + 1, self._depth, self._minimising
         while (
             end := kernels.explore(self.layout.columns, self._walk, self._work, *settings)
         ) == kernels.STACK_FULL:

@@ -13,37 +13,37 @@ from clearance.attacks.descent import attack
 from clearance.encoders.elimination import Reduced, eliminate
 from clearance.encoders.reluplex import encode
 from clearance.options import Encoding
+from clearance.query.formula import shortfall
 from clearance.records import Reason
 from clearance.search.cases import close_by_cases
 from clearance.search.relu_split.exploration import Exploration, OverBudget, TooRelaxed
-from clearance.search.relu_split.tightening import tighten_layers
+from clearance.search.relu_split.refinement import Refinement, lp_work
 from clearance.search.task import Branch, Task
-
-# The depth of the first tightening, and what each later one adds. Four more levels about double its cost.
-_FIRST_DEPTH, _DEEPER = 2, 4
 
 
 def search(task: Task, branch: Branch) -> bool:
     """Refute a branch of a piecewise-linear graph, choices and all."""
-    layers = [branch.bounds.unstable[span].sum() for span in branch.bounds.graph.neurons.values()]
-    deep = sum(np.trim_zeros(layers, "f")[1:])
-    exact = task.options.encoding is not Encoding.LP
-    # About twice what the first tightening would cost.
-    budget = 4.0 * deep * (sum(layers) + 100) if deep and exact else np.inf
+    exact, refinement = task.options.encoding is not Encoding.LP, Refinement()
+    budget = refinement.first_budget(branch.bounds) if exact else np.inf
     for attempt in count():
-        mark = task.trace.mark()
-        try:
-            return close_by_cases(task, branch, _Attempt(budget, exact))
-        except TooRelaxed:
-            return task.give_up(Reason.RELAXATION)
-        except OverBudget:
-            task.trace.roll_back(mark)
+        if budget >= lp_work(branch.bounds, branch.bounds.graph.neuron_count) or _is_refuted(task, branch):
+            mark = task.trace.mark()
+            try:
+                return close_by_cases(task, branch, _Attempt(budget, exact))
+            except TooRelaxed:
+                return task.give_up(Reason.RELAXATION)
+            except OverBudget:
+                task.trace.roll_back(mark)
         if task.options.attack:
             harder = replace(task.options, seed=task.options.seed + attempt + 1)
-            task.offer(attack(task.query, harder, task.deadline, effort=4 * 2**attempt))
-        branch, pivots = tighten_layers(task, branch, _FIRST_DEPTH + attempt * _DEEPER)
-        budget = max(1.5 * budget, 1.0 * pivots)
+            task.offer(attack(task.query, harder, task.deadline, effort=2 ** (attempt + 1)))
+        branch, budget = refinement.improve(task, branch)
     raise AssertionError
+
+
+def _is_refuted(task: Task, branch: Branch) -> bool:
+    least = branch.bounds.lower[task.query.atoms, None]
+    return branch.bounds.is_crossed or any(shortfall(choice, least)[0] > 0 for choice in branch.choices)
 
 
 class _Attempt:
@@ -61,5 +61,5 @@ class _Attempt:
         exploration = Exploration(case, encoded, self._budget)
         closed = exploration.run(task)
         # Starting again would now throw this work away too.
-        self._budget += 2 * exploration.pivots
+        self._budget += 2 * exploration.work
         return closed

@@ -16,12 +16,9 @@ from clearance.search.threads import in_threads
 from clearance.solvers.simplex.layout import Layout
 from clearance.solvers.simplex.tree import NUMBERS_PER_BURST, Burst, Tree
 
-# A search that has closed this share of its tree may overrun its budget this many times.
-_PROMISING, _OVERRUN = 0.02, 8
-
 
 class OverBudget(Exception):
-    """The search took more pivots than it was given, and is better off starting again with tighter bounds."""
+    """The search took more work than it was given, and is better off starting again with tighter bounds."""
 
 
 class TooRelaxed(Exception):
@@ -33,7 +30,7 @@ class Exploration:
     branch: Branch
     encoded: Encoded
     budget: float = np.inf
-    pivots: int = 0
+    work: float = 0.0
     progress: float = 0.0
     all_closed: bool = True
 
@@ -68,21 +65,25 @@ class Exploration:
 
     def _advance(self, task: Task, tree: Tree, *, retry: bool = True) -> None:
         task.deadline.check()
-        if self.pivots > self.budget * (_OVERRUN if self.progress > _PROMISING else 1):
+        # The weaker side of each split goes first, so `progress` falls far short of the share of the work done.
+        if self.work > self.budget * (0.25 + 16 * self.progress**0.4):
             raise OverBudget
-        before = tree.pivots
+        before = tree.work
         burst = tree.advance(task.trace.fresh(NUMBERS_PER_BURST))
-        self.pivots += tree.pivots - before
+        self.work += tree.work - before
         self.progress += burst.share
         report_splits(task.trace, self.encoded, burst)
         if len(burst.leaves):
             multipliers, leaves = self.encoded.multipliers(burst.duals), branches_of(self.encoded, burst)
             closed = close_leaves(task.trace, self.branch.bounds, burst.leaves, multipliers, leaves)
             for leaf in np.flatnonzero(~closed):
-                if retry and not (burst.solved and leaf == len(closed) - 1):
+                solved = burst.solved and leaf == len(closed) - 1
+                if retry and not solved:
                     self._solve_afresh(task, tree.layout, burst, leaf)
-                else:
-                    self._settle(task, tree, burst.leaves[leaf], multipliers, leaves, leaf)
+                elif not self._settle(task, tree, burst.leaves[leaf], multipliers, leaves, leaf) and solved:
+                    task.near_miss = (
+                        self.encoded.point(tree.point) if self.encoded.program.exclusive else None
+                    )
         if tree.open_nodes and tree.nodes:
             task.offer(self.encoded.point(tree.point)[:, None])
 
@@ -95,18 +96,16 @@ class Exploration:
 
     def _settle(
         self, task: Task, tree: Tree, number: int, multipliers: Multipliers, leaves: Branches, leaf: int
-    ) -> None:
+    ) -> bool:
         """A leaf that stays open holds a witness, misses one by exactly nothing, or is beyond deciding."""
-        point = self.encoded.point(tree.point)
-        task.replay(point)
+        task.replay(self.encoded.point(tree.point))
         bounds = self.branch.bounds.narrowed(leaves.neurons, leaves.lower[:, leaf], leaves.upper[:, leaf])
         marginal = replace(self.branch, number=int(number), bounds=bounds)
         if self.all_closed and close_marginal(task.trace, marginal, multipliers.columns(np.array([leaf]))):
-            return
+            return True
         if tree.layout.columns.relaxed:
             raise TooRelaxed
-        if self.encoded.program.exclusive:
-            task.near_miss = point
         self.all_closed = task.give_up(
             Reason.ROUNDING if self.encoded.program.exclusive else Reason.RELAXATION
         )
+        return False

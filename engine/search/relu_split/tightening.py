@@ -7,6 +7,7 @@ import numpy as np
 
 from clearance.arrays import Indices, Vector
 from clearance.bounds.dual import Branches
+from clearance.bounds.state import Bounds
 from clearance.encoders.elimination import eliminate
 from clearance.encoders.reluplex import Encoded, encode
 from clearance.network.functions import Function
@@ -19,33 +20,39 @@ from clearance.solvers.simplex.layout import Layout
 from clearance.solvers.simplex.tree import NUMBERS_PER_BURST, Burst, Tree
 
 
-def tighten_layers(task: Task, branch: Branch, depth: int) -> tuple[Branch, int]:
-    """Tighten every unstable ReLU that has another before it, by searches of about this depth; 0 is the LP.
+def tighten_layers(task: Task, branch: Branch, depth: int) -> Branch:
+    """Tighten one layer after another, all by searches of about this depth. Depth 0 is the LP."""
+    for activation in branch.bounds.graph.activations:
+        branch, _ = tighten_layer(task, branch, activation, depth)
+    return branch
 
-    Also returns the pivots that it took.
-    """
-    pivots = 0
-    for index, node in branch.bounds.graph.activations.items():
-        bounds, span = branch.bounds, branch.bounds.graph.neurons[index]
-        neurons = span.start + np.flatnonzero(bounds.unstable[span])
-        if node.function is not Function.RELU or not len(neurons) or bounds.is_crossed:
-            continue
-        if not (bounds.unstable | bounds.imposed)[: span.start].any():
-            continue
-        # The triangle's height depends most on the bound that is nearer to zero, so that one goes deeper.
-        extents = np.column_stack([-bounds.lower[neurons], bounds.upper[neurons]])
-        leverage = 2 * extents[:, ::-1] / extents.sum(axis=1, keepdims=True)
-        depths = np.clip(np.rint(depth + 6 * np.log2(leverage + 1e-9)), 0, 2 * depth).astype(np.int64)
-        signs = np.tile([1.0, -1.0], len(neurons))
-        branch, spent = _tighten(task, branch, np.repeat(neurons, 2), signs, depths.ravel())
-        branch, pivots = task.propagated(branch), pivots + spent
-    return branch, pivots
+
+def loose_neurons(bounds: Bounds, activation: int) -> Indices:
+    """A layer's unstable ReLUs, if a relaxation before it leaves room to improve their bounds."""
+    span = bounds.graph.neurons[activation]
+    is_relu = bounds.graph.activations[activation].function is Function.RELU
+    is_loose = is_relu and (bounds.unstable | bounds.imposed)[: span.start].any() and not bounds.is_crossed
+    return span.start + np.flatnonzero(bounds.unstable[span] & is_loose)
+
+
+def tighten_layer(task: Task, branch: Branch, activation: int, depth: int) -> tuple[Branch, float]:
+    """Tighten a layer's loose neurons and pass the gain on to later layers. Also returns the work it took."""
+    neurons = loose_neurons(branch.bounds, activation)
+    if not len(neurons):
+        return branch, 0.0
+    # The triangle's height depends most on the bound that is nearer to zero, so that one goes deeper.
+    extents = np.column_stack([-branch.bounds.lower[neurons], branch.bounds.upper[neurons]])
+    leverage = 2 * extents[:, ::-1] / extents.sum(axis=1, keepdims=True)
+    depths = np.clip(np.rint(depth + 6 * np.log2(leverage + 1e-9)), 0, 2 * depth).astype(np.int64)
+    signs = np.tile([1.0, -1.0], len(neurons))
+    branch, work = _tighten(task, branch, np.repeat(neurons, 2), signs, depths.ravel())
+    return task.propagated(branch), work
 
 
 def _tighten(
     task: Task, branch: Branch, neurons: Indices, signs: Vector, depths: Indices
-) -> tuple[Branch, int]:
-    """Raise the lower bound of each sign * neuron, by a search of the given depth. Both signs of a neuron adjoin.
+) -> tuple[Branch, float]:
+    """Raise the lower bound of each sign * neuron, by a search of its depth. A neuron's signs adjoin.
 
     Each new bound is a split of the branch whose far side is refuted.
     """
@@ -55,10 +62,10 @@ def _tighten(
     constants = signs * constants - encoded.reduced.slack[encoded.reduced.rows(neurons)]
     known = np.where(signs > 0, branch.bounds.lower[neurons], -branch.bounds.upper[neurons])
     proved, queue, lock = known.copy(), iter(range(len(neurons))), threading.Lock()
-    number, pivots = branch.number, 0
+    number, spent = branch.number, 0.0
 
     def work(task: Task) -> None:
-        nonlocal number, pivots
+        nonlocal number, spent
         tree = Tree(layout)
         for index in queue:
             neuron, sign = int(neurons[index]), signs[index]
@@ -90,10 +97,10 @@ def _tighten(
                     report_splits(task.trace, encoded, burst)
                     task.trace.close(burst.leaves, multipliers)
         with lock:
-            pivots += tree.pivots
+            spent += tree.work
 
     in_threads(task, work)
-    return replace(branch, number=number, bounds=branch.bounds.tightened(neurons, signs, proved)), pivots
+    return replace(branch, number=number, bounds=branch.bounds.tightened(neurons, signs, proved)), spent
 
 
 def _refute_beyond(
