@@ -122,11 +122,11 @@ def periods(graph: Graph) -> list[int]:
     return result
 
 
-def neighbouring(graph: Graph, activation: int, neurons: Indices) -> list[Indices]:
+def neighbouring(graph: Graph, activation: int, neurons: Indices, size: int = _GROUP) -> list[Indices]:
     """Some neurons of one node, in groups whose receptive fields overlap."""
     positions = (neurons - graph.neurons[activation].start) % periods(graph)[activation]
     ordered = neurons[np.argsort(positions, kind="stable")]
-    return [ordered[start : start + _GROUP] for start in range(0, len(ordered), _GROUP)]
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 
 
 def _entries_needed(bounds: Bounds, targets: Indices) -> dict[int, Indices]:

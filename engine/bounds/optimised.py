@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from clearance.arrays import Indices, Vector
-from clearance.bounds.ascent import MULTIPLIER, Ascent, Effort
+from clearance.bounds.ascent import Aims, Ascent, Effort, initial_state
 from clearance.bounds.cone import Cone, neighbouring
 from clearance.bounds.relaxation import Relaxation, relax
 from clearance.bounds.state import Bounds
@@ -69,15 +69,14 @@ def _improve(
     tracked, before = relaxation.neurons, np.searchsorted(relaxation.neurons, span.start)
     held = bounds.imposed[tracked] & (tracked < span.start)
 
-    ascent = Ascent(relaxation, deadline)
-    states = np.repeat(ascent.start(bounds)[None], len(neurons), axis=0)
-    found, goals = np.empty_like(states), np.full(len(neurons), np.inf)
-    estimates = ascent.run(states, np.searchsorted(tracked, neurons), signs, goals, held, effort, found)
+    states = np.repeat(initial_state(relaxation, bounds)[None], len(neurons), axis=0)
+    aims = Aims(np.searchsorted(tracked, neurons), signs, np.full(len(neurons), np.inf))
+    estimates, found, _ = Ascent(relaxation, deadline).run(states, aims, held, effort)
 
     known = np.where(signs > 0, bounds.lower[neurons], -bounds.upper[neurons])
     hopeful = np.flatnonzero(estimates > known + 1e-5 * abs(known))
     neurons, signs = neurons[hopeful], signs[hopeful]
-    multipliers = Multipliers(tracked[:before], found[hopeful, MULTIPLIER, :before].T)
+    multipliers = Multipliers(tracked[:before], found[hopeful, :before].T)
     values = cone.least(neurons, signs, deadline, multipliers)
     better = np.flatnonzero(values > known[hopeful])
     return neurons[better], signs[better], values[better], multipliers.columns(better)

@@ -2,7 +2,7 @@
 
 from clearance.errors import InputError
 from clearance.options import SearchOptions
-from clearance.search import input_split, relu_split
+from clearance.search import dual_ascent, input_split, relu_split
 from clearance.search.task import Branch, Search, Task
 from clearance.solvers.backends import check_pairing
 
@@ -23,5 +23,6 @@ def choose_search(options: SearchOptions) -> Search:
 
 
 def _by_shape(task: Task, branch: Branch) -> bool:
-    search = input_split.search if input_split.suits(branch) else relu_split.search
-    return search(task, branch)
+    if input_split.suits(branch):
+        return input_split.search(task, branch)
+    return (dual_ascent.search if dual_ascent.suits(branch) else relu_split.search)(task, branch)

@@ -1,0 +1,94 @@
+"""Branch and bound for thousands of neurons, and for curved ones: dual ascent on batches of branches.
+
+Effort grows by turns. A tree is tried on a budget, and each time that runs out the hidden neurons' bounds are
+tightened further and the tree starts again. The less a tightening gained, the longer the next tree may run.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from clearance.attacks.descent import attack
+from clearance.bounds.optimised import optimise
+from clearance.records import Reason
+from clearance.search.cases import close_by_cases
+from clearance.search.dual_ascent.problem import Problem
+from clearance.search.dual_ascent.refinement import refine
+from clearance.search.dual_ascent.tree import Tree
+from clearance.search.relu_split.exploration import OverBudget
+from clearance.search.task import Branch, Task
+
+# The simplex is the quicker up to about this many unstable neurons, or this many times the inputs.
+_FEW_UNSTABLE, _SMALL_TABLEAU = 150, 10**5
+# A tightening that closes this part of the gap is followed by a tree that costs as much as it did.
+_FAIR_GAIN = 0.15
+
+
+def suits(branch: Branch) -> bool:
+    """Whether this search should take the branch rather than the simplex."""
+    graph, unstable = branch.bounds.graph, int(branch.bounds.unstable.sum())
+    return (
+        not graph.is_piecewise_linear
+        or unstable > _FEW_UNSTABLE
+        or unstable * graph.input_size > _SMALL_TABLEAU
+    )
+
+
+def search(task: Task, branch: Branch) -> bool:
+    """Refute a branch of any graph, choices and all."""
+    if not _is_flat(branch):
+        return close_by_cases(task, branch, search)
+    spent, gap = 0.0, math.inf
+    for turn in count():
+        mark = task.trace.mark()
+        cases = _open_cases(task, branch)
+        if not cases:
+            return True
+        if not all(case.atoms for case in cases):
+            # Any input meets the formula, so only the replay can have failed.
+            task.replay(branch.bounds.region.centre)
+            return task.give_up(Reason.ROUNDING)
+        atoms = np.concatenate([case.atom_neurons for case in cases])
+        tree = Tree(task, Problem.of(branch.bounds, atoms, task.deadline), cases)
+        gain, gap = 1 - tree.gap / gap, tree.gap
+        # Optimising costs about a batch of roots for every 400 neurons, and the first refinement thrice that.
+        budget = tree.work * branch.bounds.unstable.sum() / 800 * (1 + 5 * turn) if turn < 2 else spent
+        if turn:
+            budget *= (_FAIR_GAIN / np.clip(gain, _FAIR_GAIN / 4, 2 * _FAIR_GAIN)) ** 2
+        try:
+            return tree.close(budget if spent or turn < 2 else math.inf)
+        except OverBudget:
+            task.trace.roll_back(mark)
+        if turn == 0:
+            with ThreadPoolExecutor(task.options.threads) as pool:
+                bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=pool.map)
+            branch = replace(branch, bounds=bounds)
+            continue
+        if task.options.attack:
+            harder = replace(task.options, seed=task.options.seed + turn)
+            task.offer(attack(task.query, harder, task.deadline, effort=2**turn))
+        branch, spent = refine(task, branch, 2 * 4 ** (turn - 1))
+        branch = task.propagated(branch)
+    raise AssertionError
+
+
+def _is_flat(branch: Branch) -> bool:
+    """Whether at most one choice stands between the branch and conjunctions, which can then share a tree."""
+    parts = [part for choice in branch.choices for part in choice.parts]
+    return len(branch.choices) <= 1 and not any(branch.asserting(part, 0).choices[1:] for part in parts)
+
+
+def _open_cases(task: Task, branch: Branch) -> list[Branch]:
+    """Make the branch's choice, if it has one, and close the cases that its bounds already refute."""
+    cases = [branch]
+    if branch.choices:
+        (choice,), rest = branch.choices, replace(branch, choices=())
+        first = task.trace.fresh(len(choice.parts))
+        task.trace.cases(np.array([branch.number]), choice, np.array([first]))
+        cases = [rest.asserting(part, first + index) for index, part in enumerate(choice.parts)]
+    if crossed := [case.number for case in cases if case.bounds.is_crossed]:
+        task.trace.close_crossed(np.array(crossed))
+    return [case for case in cases if not case.bounds.is_crossed]

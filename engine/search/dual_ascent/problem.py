@@ -1,0 +1,72 @@
+"""The link between float32 nodes and the rigorous bounds that they stand for."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clearance.arrays import Indices, Mask, Matrix, Vector
+from clearance.bounds.ascent import initial_state
+from clearance.bounds.cone import Cone
+from clearance.bounds.dual import Branches
+from clearance.bounds.relaxation import Relaxation, relax
+from clearance.bounds.state import Bounds
+from clearance.bounds.sweeps import ALPHA, HIGH, LOW
+from clearance.deadline import Deadline
+from clearance.proof.multipliers import Multipliers
+from clearance.proof.trace import Trace
+from clearance.search.closing import refuted
+from clearance.search.dual_ascent.branching import Brancher, Node
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A node stands for `bounds`, narrowed exactly to its own wherever those differ from the root state's."""
+
+    bounds: Bounds
+    cone: Cone
+    relaxation: Relaxation
+    root: Matrix
+
+    @classmethod
+    def of(cls, bounds: Bounds, targets: Indices, deadline: Deadline) -> "Problem":
+        cone, relaxation = relax(bounds, targets, deadline)
+        return cls(bounds, cone, relaxation, initial_state(relaxation, bounds))
+
+    def brancher(self, deadline: Deadline, trials: int) -> Brancher:
+        return Brancher(
+            self.relaxation, self.root, self.bounds.imposed[self.relaxation.neurons], deadline, trials
+        )
+
+    def varying(self, nodes: list[Node]) -> Branches:
+        limits = np.stack([node.state[:ALPHA] for node in nodes])
+        differs = limits != self.root[:ALPHA]
+        slots = np.flatnonzero(differs.any(axis=(0, 1)))
+        neurons = self.relaxation.neurons[slots]
+        lower = np.where(differs[:, LOW, slots], limits[:, LOW, slots], -np.inf)
+        upper = np.where(differs[:, HIGH, slots], limits[:, HIGH, slots], np.inf)
+        return Branches(
+            neurons,
+            np.maximum(lower, self.bounds.lower[neurons]).T,
+            np.minimum(upper, self.bounds.upper[neurons]).T,
+        )
+
+    def refuted(self, nodes: list[Node]) -> Mask:
+        """Which nodes their multipliers really prove empty."""
+        varying, own = self.varying(nodes), self.cone.own
+        multipliers = Multipliers(
+            own(self.relaxation.neurons), np.column_stack([node.multipliers for node in nodes])
+        )
+        return refuted(self.cone.bounds, multipliers, replace(varying, neurons=own(varying.neurons)))
+
+    def report_closed(self, trace: Trace, nodes: list[Node]) -> None:
+        if trace.recording and nodes:
+            values = np.column_stack([node.multipliers for node in nodes])
+            trace.close(
+                np.array([node.number for node in nodes]), Multipliers(self.relaxation.neurons, values)
+            )
+
+    def report_splits(
+        self, trace: Trace, parents: Indices, slots: Indices, points: Vector, children: Indices
+    ) -> None:
+        if trace.recording and len(parents):
+            trace.split(parents, self.relaxation.neurons[slots], points.astype(np.float64), children)

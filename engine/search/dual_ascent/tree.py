@@ -1,0 +1,131 @@
+"""Depth-first search over batches of branches, shared between threads."""
+
+import threading
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from clearance.arrays import Vector
+from clearance.bounds.ascent import Effort
+from clearance.bounds.lanes import SINGLES
+from clearance.bounds.optimised import FINAL
+from clearance.bounds.sweeps import HIGH, LOW
+from clearance.records import Reason
+from clearance.search import relu_split
+from clearance.search.dual_ascent.branching import CHILD, PARENTS, Brancher, Node
+from clearance.search.dual_ascent.problem import Problem
+from clearance.search.relu_split.exploration import OverBudget
+from clearance.search.task import Branch, Task
+from clearance.search.threads import in_threads
+
+_TRIALS = 8
+# With no more unstable neurons than this, a branch goes to the simplex.
+_REMAINDER = 16
+# Bytes of open nodes. Past the first limit, batches shrink so that the stack grows more slowly.
+_CROWDED, _FULL = 2**28, 2**30
+# Candidate inputs are offered once in this many levels.
+_OFFER_EVERY = 4
+# One undecided leaf rules out a proof, but a witness may lie next to it.
+_MOST_UNDECIDED = 64
+
+
+class Tree:
+    """Refutes some cases: branches that differ from the problem's bounds by their asserted atoms alone."""
+
+    def __init__(self, task: Task, problem: Problem, cases: list[Branch]) -> None:
+        self._task, self._problem, self._cases = task, problem, cases
+        self._open: list[Node] = []
+        self._changed, self._busy, self._undecided = threading.Condition(), 0, 0
+        brancher = problem.brancher(task.deadline, _TRIALS)
+        roots = [self._root(index, case) for index, case in enumerate(cases)]
+        for start in range(0, len(roots), SINGLES):
+            self._open += self._settle(task, brancher, roots[start : start + SINGLES], FINAL)
+        # How far the worst root is from being closed, and the work done so far.
+        self.gap = max([1e-30, *(-root.value for root in self._open)])
+        self.work = brancher.ascent.work
+
+    def close(self, budget: float) -> bool:
+        """Answer as a search does, unless the work exceeds the budget."""
+        if self._open:
+            limit = self.work + budget
+            in_threads(self._task, lambda task: self._explore(task, limit))
+        return not self._undecided
+
+    def _root(self, index: int, case: Branch) -> Node:
+        """The aim is the atom nearest to being refuted. The others get betas."""
+        slots = np.searchsorted(self._problem.relaxation.neurons, case.atom_neurons)
+        state = self._problem.root.copy()
+        state[HIGH, slots] = np.minimum(state[HIGH, slots], 0)
+        return Node(case.number, index, int(slots[state[LOW, slots].argmax()]), 1.0, 0.0, state)
+
+    def _explore(self, task: Task, limit: float) -> None:
+        brancher = self._problem.brancher(task.deadline, _TRIALS)
+        while parents := self._take(task, limit):
+            survivors, before = [], brancher.ascent.work
+            try:
+                first = task.trace.fresh(2 * len(parents))
+                slots, points, children = brancher.split(parents, first)
+                numbers = np.array([node.number for node in parents])
+                self._problem.report_splits(
+                    task.trace, numbers, slots, points, first + 2 * np.arange(len(slots))
+                )
+                survivors = self._settle(task, brancher, children, CHILD)
+            finally:
+                with self._changed:
+                    self._open += survivors
+                    self.work += brancher.ascent.work - before
+                    self._busy -= 1
+                    self._changed.notify_all()
+
+    def _take(self, task: Task, limit: float) -> list[Node]:
+        """The deepest open nodes, or none when the search is over."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._open or not self._busy)
+            task.deadline.check()
+            if not self._open or self._undecided >= _MOST_UNDECIDED:
+                return []
+            if self.work > limit:
+                raise OverBudget
+            size = len(self._open) * self._problem.root.nbytes
+            if size > _FULL:
+                raise MemoryError
+            count = PARENTS if size < _CROWDED else 2
+            taken, self._open[-count:] = self._open[-count:], []
+            self._busy += 1
+            return taken
+
+    def _settle(self, task: Task, brancher: Brancher, nodes: list[Node], effort: Effort) -> list[Node]:
+        """Bound one batch of nodes and close those that can be. Returns the rest, the hardest last."""
+        brancher.bound(nodes, effort)
+        closed = np.array([node.value > node.goal for node in nodes])
+        if closed.any():
+            closed[closed] = self._problem.refuted(list(compress(nodes, closed)))
+            self._problem.report_closed(task.trace, list(compress(nodes, closed)))
+        left = sorted(np.flatnonzero(~closed), key=lambda index: -nodes[index].value)
+        fewest = _REMAINDER if self._problem.bounds.graph.is_piecewise_linear else 0
+        small = [index for index in left if nodes[index].splittable <= fewest]
+        if left and (small or nodes[left[-1]].depth % _OFFER_EVERY == 0):
+            region = self._problem.bounds.region
+            points = brancher.ascent.points(region.centre, np.array([*small, *left[-4:]]))
+            points = np.clip(np.nan_to_num(points), region.lower[:, None], region.upper[:, None])
+            task.offer(points)
+            for index, point in zip(small, points.T, strict=False):
+                self._finish(task, nodes[index], point)
+        for index in left:
+            # If the estimate was too kind, ask more of the children's.
+            nodes[index].goal = max(nodes[index].goal, 2 * nodes[index].value)
+        return [nodes[index] for index in left if index not in small]
+
+    def _finish(self, task: Task, node: Node, point: Vector) -> None:
+        """Settle a node that has little or nothing left to split."""
+        if self._problem.bounds.graph.is_piecewise_linear:
+            case, own = self._cases[node.origin], self._problem.varying([node])
+            bounds = case.bounds.narrowed(own.neurons, own.lower[:, 0], own.upper[:, 0], imposed=True)
+            alone = replace(task, options=replace(task.options, threads=1))
+            if relu_split.search(alone, replace(case, number=node.number, bounds=bounds)):
+                return
+            task.reason, task.near_miss = alone.reason, alone.near_miss
+        else:
+            task.reason, task.near_miss = Reason.ROUNDING, point
+        self._undecided += 1
