@@ -139,6 +139,7 @@ class _IsRobust(_RobustnessQuestion[Certification]):
 
 class _RobustnessJob(Job[R], Generic[R]):
     usually_compared: ClassVar[tuple[str, ...]] = ()
+    certifier: Certifier | None
     problems: Problems
     options: RobustnessOptions
     settings: Settings
@@ -146,7 +147,7 @@ class _RobustnessJob(Job[R], Generic[R]):
     def __init__(self, problems: Problems, options: RobustnessOptions, within: str = "") -> None:
         self.problems, self.options = problems, options
         self.settings = _settings(options, self.usually_compared)
-        self.certifier: Certifier | None = None
+        self.certifier = None
         if options.certificates:
             for case in problems.cases(range(min(1, len(problems)))):
                 require_piecewise_linear(problems.setting.problem(case).query(0.0).graph)

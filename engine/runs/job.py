@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -89,10 +90,13 @@ class Reply(Generic[R]):
     records: list[R]
     seconds: float
     interrupted: bool
+    # Time spent compiling kernels, which `seconds` leaves out.
+    compiling: float = 0.0
 
 
 def work(question: Question[R], chunk: Chunk[R]) -> Reply[R]:
     """What every worker does, wherever it runs."""
+    wall_start = time.monotonic()
     start, records, interrupted = working_time(), list[R](), False
     try:
         for order in chunk.orders:
@@ -106,4 +110,5 @@ def work(question: Question[R], chunk: Chunk[R]) -> Reply[R]:
                 break
     except KeyboardInterrupt:
         interrupted = True
-    return Reply(records, working_time() - start, interrupted)
+    spent = working_time() - start
+    return Reply(records, spent, interrupted, time.monotonic() - wall_start - spent)

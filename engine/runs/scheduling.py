@@ -5,7 +5,6 @@ It makes passes over the undecided cases, each with a longer time limit than the
 
 import logging
 import math
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
@@ -14,7 +13,6 @@ from typing import Generic
 
 import numpy as np
 
-from clearance.compiling import working_time
 from clearance.deadline import Deadline
 from clearance.errors import SolverError
 from clearance.runs.job import SLICE_SECONDS, Chunk, Job, Order, R, Reply, work
@@ -48,7 +46,7 @@ class Schedule(Generic[R]):
         self, job: Job[R], ledger: Ledger[R], cores: int, scheduler: str | None, budget: float | None
     ) -> None:
         self._job, self._ledger, self._cores, self._scheduler = job, ledger, cores, scheduler
-        self._deadline, self._has_budget = Deadline(budget), budget is not None
+        self._clock, self._budget = Deadline(), math.inf if budget is None else budget
         self._timeouts = np.fromiter(map(job.timeout, range(len(job))), float)
         # The longest time limit that each case has been tried with. Infinite once more time would not help.
         self._had = np.full(len(job), _UNTRIED)
@@ -60,7 +58,7 @@ class Schedule(Generic[R]):
         self._queue = deque[int]()
         self._limit = 0.0
         self._seconds_per_case = SLICE_SECONDS
-        self._seconds_alone, self._clock_lag = 0.0, time.monotonic() - working_time()
+        self._seconds_alone, self._has_compiled = 0.0, False
         self._deaths, self._deaths_in_a_row = Counter[int](), 0
         self._given = 0
         self._has_begun = self.is_interrupted = False
@@ -93,18 +91,22 @@ class Schedule(Generic[R]):
         watch(self.progress)
         yield from self._rest()
 
+    @property
+    def _time_left(self) -> float:
+        return max(0.0, self._budget - self._clock.elapsed)
+
     def _passes(self) -> Iterator[tuple[float, list[int]]]:
         limit = 0.0
         while undecided := int((self._had < self._timeouts).sum()):
-            if self._deadline.expired:
+            if not self._time_left:
                 # With no time at all, a case still gets its record, and shows whether it is misclassified.
                 yield 0.0, np.flatnonzero(self._had < 0).tolist()
                 return
             slots = self._workers.count if self._workers else self._cores
             if undecided <= slots:
                 limit = math.inf
-            elif self._has_budget:
-                share = self._deadline.remaining * slots / undecided
+            elif self._budget < math.inf:
+                share = self._time_left * slots / undecided
                 limit = max(share if limit else share / _GROWTH**2, limit * _GROWTH, _SHORTEST_PASS_SECONDS)
             else:
                 limit = _GLANCE_SECONDS if self._job.rewards_a_glance and not limit else math.inf
@@ -118,8 +120,13 @@ class Schedule(Generic[R]):
         return timeout if timeout <= self._limit * _GROWTH else self._limit
 
     def _step(self, pass_size: int) -> None:
-        if self._limit and self._deadline.expired:
-            self._queue.clear()
+        if self._limit and not self._time_left:
+            # A worker that is still busy may yet report that it was compiling, and so earn time back.
+            if self._running:
+                self._await()
+            else:
+                self._queue.clear()
+            return
         if self._queue and (patience := self._patience(pass_size)):
             positions = self._take(1)
             chunk = self._chunk(positions, self._cores if pass_size == 1 else 1, patience)
@@ -128,11 +135,15 @@ class Schedule(Generic[R]):
             if self._has_begun or not all(record.finished for record in reply.records):
                 self._seconds_alone += reply.seconds
             self._has_begun = True
+            self._has_compiled |= reply.compiling > 0.01
             self._receive(positions, reply)
             return
         if self._queue and not self._workers:
             self._workers = Processes(self._job.question, self._cores)
         self._submit(pass_size)
+        self._await()
+
+    def _await(self) -> None:
         for future in wait(self._running, 1.0, FIRST_COMPLETED).done:
             self._finish(future)
 
@@ -145,8 +156,7 @@ class Schedule(Generic[R]):
         if self._workers:
             return 0.0
         # Kernels that are compiled here are in the cache for every worker.
-        is_compiling = time.monotonic() - working_time() > self._clock_lag + 0.01
-        is_early = self._seconds_alone < _START_UP_SECONDS * (2 if is_compiling else 0.25)
+        is_early = self._seconds_alone < _START_UP_SECONDS * (2 if self._has_compiled else 0.25)
         is_easy = self._seconds_per_case < _START_UP_SECONDS / 2
         is_nearly_done = is_easy and len(self._queue) * self._seconds_per_case < 2 * _START_UP_SECONDS
         return _START_UP_SECONDS if is_early or is_nearly_done else 0.0
@@ -169,7 +179,7 @@ class Schedule(Generic[R]):
             Order(case, min(self._seconds(position), patience), self._earlier(position))
             for position, case in zip(positions, self._job.cases(positions), strict=True)
         ]
-        return Chunk(orders, threads, self._deadline.remaining)
+        return Chunk(orders, threads, self._time_left)
 
     def _earlier(self, position: int) -> R | None:
         return self._ledger.get(self._job.key(position)) if self._had[position] >= 0 else None
@@ -182,6 +192,8 @@ class Schedule(Generic[R]):
             self._bury(positions)
         else:
             self._deaths_in_a_row = 0
+            # Compiling does not count, and the workers do it side by side.
+            self._budget += future.result().compiling / (self._workers.count if self._workers else 1)
             self._receive(positions, future.result())
 
     def _receive(self, positions: list[int], reply: Reply[R]) -> None:
@@ -189,7 +201,7 @@ class Schedule(Generic[R]):
         for position, record in zip(positions, reply.records, strict=False):
             self._had[position] = math.inf if record.finished else record.timeout or 0.0
             self._ledger.put(record, is_settled=self._had[position] >= self._timeouts[position])
-            if self._had[position] < self._seconds(position) and not self._deadline.expired:
+            if self._had[position] < self._seconds(position) and self._time_left:
                 again.append(position)
         if reply.interrupted:
             raise KeyboardInterrupt

@@ -1,10 +1,17 @@
 import json
 import os
+import time
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from clearance.runs import scheduling
-from support.jobs import Need, pretend
+from clearance.runs.job import work
+from clearance.runs.ledger import Spool
+from clearance.runs.workers import Workers
+from support.jobs import Need, PretendJob, pretend
 
 
 def stored(folder):
@@ -99,3 +106,26 @@ def test_the_folder_is_finished_even_if_the_iterator_is_not_exhausted(tmp_path):
     assert len(list(zip(range(3), run, strict=False))) == 3
     assert json.loads((tmp_path / "run.json").read_text())["summary"]["instances"] == 3
     assert len(list(pretend([Need()] * 3, out=tmp_path))) == 3
+
+
+def test_compiling_in_a_worker_is_given_back_to_the_budget():
+    class Compiling(Workers):
+        death, count = BrokenExecutor, 1
+
+        def submit(self, chunk):
+            future = Future()
+            future.set_result(replace(work(job.question, chunk), compiling=100.0))
+            time.sleep(0.3 * (len(job.question.asked) == 1))
+            return future
+
+        def interrupt(self):
+            return False
+
+        def close(self):
+            pass
+
+    job = PretendJob([Need(0.01)] * 3, 60)
+    with closing(Spool()) as ledger:
+        schedule = scheduling.Schedule(job, ledger, 2, None, 0.25)
+        schedule._workers = Compiling()
+        assert [r.verdict for r in schedule.records(lambda _: None)] == ["unsat"] * 3
