@@ -20,7 +20,7 @@ COLUMNS = 200
 
 @pytest.mark.parametrize("slopes", Slopes)
 @pytest.mark.parametrize("arithmetic", [Arithmetic.REAL, Arithmetic.FLOAT32])
-@pytest.mark.parametrize("norm", [Norm.INF, Norm.L1])
+@pytest.mark.parametrize("norm", Norm)
 @pytest.mark.parametrize("model", [random_mlp(0, [4, 9, 9, 3]), random_cnn(0, (1, 3, 3), residual=True)])
 def test_between_the_search_and_the_truth(model, norm, arithmetic, slopes):
     random, network = np.random.default_rng(0), clearance.load(model)
@@ -56,5 +56,6 @@ def test_between_the_search_and_the_truth(model, norm, arithmetic, slopes):
                 bounds, NeuronObjective(layer, neurons, signs), multipliers, branches, slopes
             )
             assert np.all(searched <= proved)
+            assert np.allclose(searched, proved, rtol=0, atol=1e-8)
             assert np.all(proved <= signs * truth[neurons, owners])
         assert np.all(prover.bounds(None, owners, multipliers, lower, upper, owners, slopes) <= 0)
