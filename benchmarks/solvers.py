@@ -4,7 +4,7 @@
     python benchmarks/solvers.py DATA speed [--unstable 10 60] [--every 10]
 
 Both take the rows of reference/min_distortion.csv on the two 3x24 networks, with that many unstable neurons.
-`speed` times the proof that closes each search, at a radius just under the minimum, and the whole search.
+`speed` times the proof that closes each search, at the radius that `auto` proves, and the whole search.
 SCIP gets big-M with tightened bounds and no stable neurons. Times are wall-clock seconds on one core, with
 the model loaded and the solver's process started. A time-out counts as its limit, which favours SCIP.
 The exit status is 1 if any answer contradicts the reference or, for `agreement`, is not minimal.
@@ -103,8 +103,9 @@ def speed(settings: argparse.Namespace, rows: list[Row]) -> bool:
     ratios: dict[str, list[float]] = {"proof": [], "search": []}
     is_right, unfinished = True, 0
     for row in rows:
+        proved = ask(clearance.min_distortion, settings, row, "auto").lower
         questions = {
-            "proof": partial(clearance.certify, radius=0.998 * float(row["lower"]), attack=False),
+            "proof": partial(clearance.certify, radius=proved, attack=False),
             "search": clearance.min_distortion,
         }
         line = label(row)

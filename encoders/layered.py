@@ -98,7 +98,7 @@ def encode(
     indices = np.array([atom.index for atom in atoms], np.int64)
     forms, level = layers.values[-1][indices], np.array([_ZERO])
     if minimise:
-        reach = 2 * max(abs(np.append(builder.lower[forms], builder.upper[forms])), default=0.0) or 1.0
+        reach = 2 * float(abs(np.append(builder.lower[forms], builder.upper[forms])).max(initial=0)) or 1.0
         level = builder.variables(["level"], -reach, reach)
     rows = builder.rows(
         [f"atom{atom.index}_{'below' if atom.strict else 'at_most'}_zero" for atom in atoms],

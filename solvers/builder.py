@@ -82,7 +82,8 @@ def activity(
 ) -> tuple[Vector, Vector]:
     """Limits on `block @ v + offset` over a box, widened to cover their own rounding."""
     positive, negative = block.maximum(0), block.minimum(0)
-    margin = roundoff(block) * (abs(block) @ np.maximum(abs(lower), abs(upper)) + abs(offset)) + 1e-300
+    margin = roundoff(block) * (abs(block) @ np.maximum(abs(lower), abs(upper)) + abs(offset))
+    margin += 1e-300 * np.diff(block.indptr)
     return (
         positive @ lower + negative @ upper + offset - margin,
         positive @ upper + negative @ lower + offset + margin,

@@ -37,7 +37,8 @@ def solve(program: Program, seconds: float, target: float) -> Solution:
 
 
 def _model(program: Program) -> Any:
-    model, rows = highspy.HighsLp(), program.sparse
+    model: Any = highspy.HighsLp()
+    rows = program.sparse
     model.num_row_, model.num_col_ = rows.shape
     model.col_cost_, model.col_lower_, model.col_upper_ = program.objective, program.lower, program.upper
     model.row_lower_, model.row_upper_ = program.row_lower, program.row_upper

@@ -68,7 +68,9 @@ class Substituted:
         sizes = [Fraction(size) for size in np.maximum(abs(self.program.lower), abs(self.program.upper))]
         rows = []
         for entries, low, high in self.rows:
-            largest = max((abs(weight) * sizes[variable] for variable, weight in entries), default=0)
+            largest = max(
+                (abs(Fraction(weight)) * sizes[variable] for variable, weight in entries), default=0
+            )
             step, kept, lost = _power_of_two(largest) / 2**_BITS, [], Fraction(0)
             for variable, weight in entries:
                 grain = step / _power_of_two(sizes[variable])

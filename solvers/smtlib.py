@@ -59,6 +59,6 @@ def _joined(operator: str, operands: list[str], neutral: str) -> str:
 
 
 def _number(value: float | Fraction) -> str:
-    numerator, denominator = abs(value).as_integer_ratio()
-    size = f"{numerator}.0" if denominator == 1 else f"(/ {numerator}.0 {denominator}.0)"
+    numerator, denominator = value.as_integer_ratio()
+    size = f"{abs(numerator)}.0" if denominator == 1 else f"(/ {abs(numerator)}.0 {denominator}.0)"
     return f"(- {size})" if value < 0 else size

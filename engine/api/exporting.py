@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from clearance import __version__
-from clearance.api.verification import Models, prepare
+from clearance.api.verification import prepare
 from clearance.bounds.propagation import propagate
 from clearance.bounds.state import Bounds, PossibleOverflow
 from clearance.deadline import Deadline
@@ -17,6 +17,7 @@ from clearance.encoders.translation import encoding_named, translated
 from clearance.errors import InputError
 from clearance.network.graph import Graph
 from clearance.options import Arithmetic, Encoding
+from clearance.proof.models import Models
 from clearance.query.binding import JoinedGraph
 from clearance.query.compile import Compiler
 from clearance.query.formula import AnyOf
@@ -50,7 +51,7 @@ class Export:
     def meaning(self) -> str:
         proof = f"If it has no solution, the query is unsat in {self.arithmetic} arithmetic."
         if not self.relaxations:
-            return f"{proof} Any solution meets the query."
+            return f"{proof} Any solution meets the query, with its input bounds rounded to float64."
         return f"{proof} A solution may not be a witness: {'; '.join(self.relaxations)}."
 
 
