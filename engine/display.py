@@ -33,6 +33,10 @@ def at_most(value: float | None) -> str:
     return number(value, ROUND_CEILING)
 
 
+def assignments(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.{_DIGITS + 1}g}" for name, value in values.items())
+
+
 def duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
 

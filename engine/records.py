@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from clearance.display import at_least, at_most, card, duration, number
+from clearance.display import assignments, at_least, at_most, card, duration, number
 from clearance.options import Arithmetic, Norm
 
 if TYPE_CHECKING:
@@ -150,6 +150,9 @@ class Distortion(Record):
     seconds: float
     # The image file that the input came from, if it is one of a folder.
     source: str | None = field(default=None, repr=False)
+    # Under a transform: its name, and the values that make the witness. Sizes are then in its unit.
+    transform: str | None = None
+    parameters: Mapping[str, float] | None = None
 
     def gap(self, method: str) -> float | None:
         """How far a compared radius is from the minimal one, as a signed fraction of it."""
@@ -185,6 +188,8 @@ class Certification(Record):
     compare: Mapping[str, CertifyStatus]
     seconds: float
     source: str | None = field(default=None, repr=False)
+    transform: str | None = None
+    parameters: Mapping[str, float] | None = None
 
     def details(self) -> dict[str, str]:
         return _details(self, radius=number(self.radius), **self.compare)
@@ -227,7 +232,9 @@ def _details(record: Distortion | Certification, **particular: str) -> dict[str,
         "label": record.label,
         "target": record.target,
         "flips to": record.adversarial_label,
-        "norm": record.norm,
+        "norm": None if record.transform else record.norm,
+        "transform": record.transform,
+        "at": record.parameters and assignments(record.parameters),
         **particular,
         "holds for": f"{record.arithmetic} arithmetic (evidence: {record.evidence})",
         "time": duration(record.seconds),

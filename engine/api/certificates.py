@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from clearance.proof.recording import Recorder
 from clearance.query.compile import Compiler
 from clearance.query.query import Query
 from clearance.query.robustness import Robustness
+from clearance.query.transforms import Transformed
 from clearance.records import Certification, Distortion, DistortionStatus
 
 Folder = str | os.PathLike[str]
@@ -73,7 +74,8 @@ class Certifier:
         witness = distance = None
         if isinstance(record, Distortion) and record.status is not DistortionStatus.MISCLASSIFIED:
             if record.witness is not None:
-                witness, distance = record.witness.ravel().astype(np.float64), record.upper
+                point = [*record.parameters.values()] if record.parameters else record.witness
+                witness, distance = np.ravel(point).astype(np.float64), record.upper
             if earlier and earlier.certificate and record.lower > (recorder.radius or 0):
                 _borrow_proof(recorder, problem, earlier.certificate)
         if recorder.radius is None and witness is None:
@@ -81,7 +83,9 @@ class Certifier:
         claim = Robust(problem, recorder.radius, witness, distance)
         name = f"{'distortion' if isinstance(record, Distortion) else 'robust'}-{record.index}"
         name += "" if record.target is None else f"-to-{record.target}"
-        return str(recorder.save(name, [self.model], claim, [query.graph for query in claim.queries()]))
+        scene = problem.network.scene if isinstance(problem.network, Transformed) else None
+        model = replace(self.model, scene=scene)
+        return str(recorder.save(name, [model], claim, [query.graph for query in claim.queries()]))
 
 
 def _borrow_proof(recorder: Recorder, problem: Robustness, path: str) -> None:

@@ -125,6 +125,17 @@ class RobustnessOptions(RunOptions):
     norm: Option[str | float, Norm] = Option(
         parse.word(Norm), "|".join(Norm), "How a change is measured.", "inf"
     )
+    transform: Option[str, str | None] = Option(
+        str.lower,
+        "NAME",
+        "A change such as brightness, hue, rotation or occlusion, in place of a norm. Radii are in its unit.",
+    )
+    fill: Option[ArrayLike, tuple[float, ...] | None] = Option(
+        parse.reals, "V,V,V", "What shows where a transform moves or covers the image. Default: black."
+    )
+    max_radius: Option[Number, float | None] = Option(
+        parse.positive, "R", "The largest change under a transform that counts. Default: any."
+    )
     label: Option[int, int | None] = Option(
         parse.whole(0), "N", "The class to keep. Default: the model's own prediction.", may_change=True
     )

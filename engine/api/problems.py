@@ -10,6 +10,7 @@ import numpy as np
 
 from clearance.api.keywords import RobustnessOptions
 from clearance.api.parsing import Selection
+from clearance.api.transforming import Transforming, check_options, is_layered
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.errors import InputError, ModelError
 from clearance.network.loading import Source, load
@@ -47,6 +48,7 @@ class Setting:
     lower: Vector
     upper: Vector
     movable: Mask
+    transforming: Transforming | None = None
 
     def problem(self, case: Case) -> Robustness:
         centre = case.point.ravel().astype(np.float64)
@@ -54,13 +56,15 @@ class Setting:
         upper = np.where(self.movable, np.maximum(self.upper, centre), centre)
         neighbourhood = Neighbourhood(centre, lower, upper, self.norm, case.point.dtype)
         label = prediction(self.network, centre) if case.label is None else case.label
-        return Robustness(self.network, neighbourhood, label, case.target, self.arithmetic)
+        problem = Robustness(self.network, neighbourhood, label, case.target, self.arithmetic)
+        return self.transforming.applied(problem) if self.transforming else problem
 
 
 class Problems:
     """One case for each selected input and target."""
 
     def __init__(self, model: Network | Source, data: Data, options: RobustnessOptions) -> None:
+        check_options(options)
         self.model = network = _loaded(model, options.output)
         self._classes = _count_classes(network)
         if options.mean or options.std:
@@ -82,6 +86,8 @@ class Problems:
         self.domain = options.domain or ((-math.inf,), (math.inf,))
         if self.inputs.white and not options.domain:
             self.domain = ((0.0,), (float(self._scaled(np.array(self.inputs.white))),))
+        elif is_layered(options.transform) and not options.domain:
+            self.domain = ((0.0,), (1.0,))
         lower, upper = _limits(self.domain, size)
         self._check_values(selected, lower, upper)
         movable = np.zeros(size, bool)
@@ -93,6 +99,9 @@ class Problems:
             _rounded_up(lower, self._dtype),
             -_rounded_up(-upper, self._dtype),
             movable,
+            Transforming.of(options, network, self.inputs.values.shape[1:], lower, upper)
+            if options.transform
+            else None,
         )
         self._indices, self._targets = self._pair(selected, options.target)
 

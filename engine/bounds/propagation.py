@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clearance.arrays import Indices, Vector
+from clearance.arrays import Indices, Matrix, Vector
 from clearance.bounds.cone import Cone, neighbouring
 from clearance.bounds.dual import Objective, dual_bound
 from clearance.bounds.state import LARGEST, UNDERFLOW, Bounds, PossibleOverflow
@@ -61,6 +61,25 @@ def with_error_terms(known: Bounds) -> Bounds:
             span = known.graph.neurons[index]
             ranges.append(_image(node.function, known.lower[span], known.upper[span], known.roundoff))
     return bounds
+
+
+def point_ranges(known: Bounds, points: Matrix) -> tuple[Matrix, Matrix]:
+    """The last node's interval at each of many input columns, which share their error terms."""
+    bounds, ranges = replace(known, error={}, slack={}), [(points, points)]
+    hulls = [(points.min(axis=1), points.max(axis=1))]
+    for index, node in enumerate(known.graph.nodes[1:], 1):
+        if isinstance(node, Affine):
+            _affine_range(bounds, index, node, hulls)
+            middle, radius = node.bias[:, None], bounds.slack[index][:, None]
+            for source, linear in node.terms:
+                low, high = ranges[source]
+                middle = middle + linear.apply((low + high) / 2)
+                radius = radius + linear.absolute.apply((high - low) / 2)
+            ranges.append((middle - radius, middle + radius))
+        elif isinstance(node, Activation):
+            ranges.append(_image(node.function, *ranges[node.source], known.roundoff))
+        hulls.append((ranges[-1][0].min(axis=1), ranges[-1][1].max(axis=1)))
+    return ranges[-1]
 
 
 def _direct_images_of_inputs(graph: Graph) -> set[int]:

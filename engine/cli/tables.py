@@ -1,6 +1,6 @@
 """Records as rows of fixed width, so that each can be printed as soon as it is known."""
 
-from clearance.display import at_least, at_most, duration, signed_percent
+from clearance.display import assignments, at_least, at_most, duration, signed_percent
 from clearance.records import Certification, Distortion, Instance
 
 # A heading, a format and the text.
@@ -30,9 +30,7 @@ def distortion_lines(record: Distortion, is_first: bool, methods: tuple[str, ...
                 f"{'':7}{method:<16}{result.kind:<9}{radius!s:>10}  gap {gap:>8}  {time:>7}{unfinished}"
             )
     is_cut = len(methods) == 1 and not all(result.finished for result in record.compare.values())
-    return (
-        _lines(cells, is_first, record.reason, record.source, is_cut and f"{methods[0]} unfinished") + beneath
-    )
+    return _lines(cells, is_first, *_notes(record), is_cut and f"{methods[0]} unfinished") + beneath
 
 
 def certification_lines(record: Certification, is_first: bool, methods: tuple[str, ...]) -> list[str]:
@@ -42,7 +40,7 @@ def certification_lines(record: Certification, is_first: bool, methods: tuple[st
         ("time", ">7", duration(record.seconds)),
     ]
     cells += [(method, f"<{max(13, len(method))}", record.compare.get(method)) for method in methods]
-    return _lines(cells, is_first, record.reason, record.source)
+    return _lines(cells, is_first, *_notes(record))
 
 
 def instance_lines(record: Instance, is_first: bool) -> list[str]:
@@ -63,6 +61,10 @@ def _case(record: Distortion | Certification) -> list[Cell]:
         *target,
         ("status", "<13", record.status),
     ]
+
+
+def _notes(record: Distortion | Certification) -> tuple[str | None, ...]:
+    return assignments(record.parameters or {}), record.reason, record.source
 
 
 def _lines(cells: list[Cell], is_first: bool, *notes: object) -> list[str]:

@@ -38,6 +38,8 @@ class Wanted:
             )
         if self.query is not None and (model.mean, model.std) != (None, None):
             raise CertificateError("it is about the model with normalised inputs, and a query is not")
+        if self.query is not None and model.scene:
+            raise CertificateError("it is about a transform of one image, and a query is not")
 
     def match_claim(self, claim: Claim) -> None:
         arithmetic = self.arithmetic
@@ -85,6 +87,8 @@ def check_file(path: str | os.PathLike[str], given: Models, wanted: Wanted) -> P
             networks = {model: model.loaded(files[model.roles[0]]) for model in archive.models}
             claim = archive.claim({role: networks[model] for model in networks for role in model.roles})
             wanted.match_claim(claim)
+            if not isinstance(claim, Robust) and any(model.scene for model in archive.models):
+                raise CertificateError("it has a transform, but its claim is not about robustness")
             if isinstance(claim, Robust):
                 claim.check_terms()
                 claim.check_witness()

@@ -16,6 +16,8 @@ from clearance.query.neighbourhood import Neighbourhood
 from clearance.query.property import Property, conjuncts
 from clearance.query.query import Query
 from clearance.query.robustness import Robustness
+from clearance.query.transforms import Transformed
+from clearance.query.transforms.base import Layered
 from clearance.query.writing import expression
 
 _SHOWN_ASSERTIONS, _SHOWN_CHARACTERS, _SHOWN_VALUES = 12, 400, 4
@@ -102,6 +104,12 @@ class Robust:
                 question.arithmetic not in (Arithmetic.REAL, network.arithmetic) or near.dtype.kind != "f"
             ),
         }
+        if isinstance(network, Transformed):
+            whole = network.neighbourhood()
+            complaints["the claim's transform has no certificates, or its range is too wide"] = not (
+                isinstance(network.transform, Layered)
+                and np.all((whole.lower <= near.lower) & (near.upper <= whole.upper))
+            )
         for complaint, applies in complaints.items():
             if applies:
                 raise CertificateError(complaint)
@@ -122,7 +130,7 @@ class Robust:
         alters = f"makes the model predict anything but {question.label}"
         if question.target is not None:
             alters = f"makes class {question.target} beat every other class"
-        lines = []
+        lines = [_transform(question.network)] if isinstance(question.network, Transformed) else []
         if self.is_unreachable:
             lines.append(f"No input in the domain {alters}, in {question.arithmetic} arithmetic.")
         elif self.radius is not None:
@@ -145,6 +153,16 @@ class Robust:
 
 
 Claim = Unsatisfiable | Robust
+
+
+def _transform(network: Transformed) -> str:
+    scene, canvas = network.scene, network.scene.canvas
+    order = f" with channels {canvas.channels}" * network.transform.needs_layout
+    return (
+        f"The input here is the change of {' and '.join(network.transform.parameters)} made to the image "
+        f"{_listed(scene.image)}{order}, "
+        f"where black is {_listed(canvas.black)} and white {_listed(canvas.white)}."
+    )
 
 
 def _domain(near: Neighbourhood) -> str:

@@ -13,6 +13,7 @@ from clearance.network.outputs import default_outputs
 from clearance.network.preprocessing import normalised
 from clearance.network.reading import read_model
 from clearance.query.compile import Compiler
+from clearance.query.transforms import Scene
 
 Models = Network | Source | Mapping[str, Network | Source]
 
@@ -32,6 +33,8 @@ class Model:
     roles: tuple[str, ...] = (ONLY,)
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    # With a scene, the model's inputs are the parameters of a transform of that image.
+    scene: Scene | None = None
 
     @classmethod
     def of(
@@ -49,10 +52,10 @@ class Model:
             network = load(source, output=self.outputs[0]).exposing(self.outputs)
             if _output_names(network) != self.outputs or (source is given and network.digest != self.sha256):
                 raise CertificateError("the model's outputs are not those that the certificate names")
-        if self.mean is None and self.std is None:
-            return network
-        mean, std = (None if values is None else np.array(values) for values in (self.mean, self.std))
-        return normalised(network, mean, std)
+        if self.mean is not None or self.std is not None:
+            mean, std = (None if values is None else np.array(values) for values in (self.mean, self.std))
+            network = normalised(network, mean, std)
+        return self.scene.before(network) if self.scene else network
 
     def match(self, given: Network | Source) -> tuple[str, ...]:
         """Reject any other model. Returns the outputs that this one has if none is chosen."""

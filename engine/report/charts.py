@@ -64,7 +64,7 @@ def accuracy(axes: Axes, runs: Sequence[Digest]) -> None:
             axes.plot([run.largest_radius] * 2, [1 - most, 1 - least], color=colour, alpha=0.35, linewidth=6)
             axes.plot(run.largest_radius, 1 - most, "o", color=colour, label=label, clip_on=False)
     axes.set(
-        xlabel=f"radius (norm {runs[0].norm})",
+        xlabel=f"radius ({runs[0].measure})",
         ylabel="certified accuracy",
         xlim=(0, radii[-1]),
         ylim=(0, 1.02),

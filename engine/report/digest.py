@@ -10,6 +10,7 @@ import numpy as np
 
 from clearance.arrays import Vector
 from clearance.display import (
+    assignments,
     at_least,
     at_most,
     changes,
@@ -42,6 +43,8 @@ class Digest:
         self._results = results = Results(path)
         self.name, self.kind, self.run = printable(name), results.kind, results.run
         self.norm = self.run["identity"].get("norm")
+        # What radii measure. A batch has none.
+        self.measure = self.run["identity"].get("transform") or (self.norm and f"norm {self.norm}")
         self.summary: Any = results.summary
         self.count = len(results)
         self.is_complete = self.run["summary"] is not None and len(results) >= self.run["cases"]
@@ -94,7 +97,9 @@ class Digest:
         change = record.witness.astype(float).ravel() - record.original.ravel()
         return Shown(
             f"{record.source or f'Input {record.index}'}: {record.label} becomes {record.adversarial_label}",
-            at_most(record.upper)
+            assignments(record.parameters)
+            if record.parameters
+            else at_most(record.upper)
             if self.kind == "distortion"
             else number(np.linalg.norm(change, float(self.norm)).item()),
             {name: picture_address(picture) for name, picture in drawn.items()},

@@ -31,7 +31,7 @@ def write_report(folders: Location | Iterable[Location], out: Location) -> None:
     by_norm: dict[str | None, list[Digest]] = {}
     for run in runs:
         if run.count:
-            by_norm.setdefault(run.norm, []).append(run)
+            by_norm.setdefault(run.measure, []).append(run)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

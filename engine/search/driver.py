@@ -12,6 +12,7 @@ from clearance.options import Settings
 from clearance.proof.trace import Trace
 from clearance.query.query import Witness
 from clearance.query.robustness import Robustness
+from clearance.query.transforms import Transformed
 from clearance.records import (
     Certification,
     CertifyStatus,
@@ -24,7 +25,7 @@ from clearance.records import (
 )
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision
-from clearance.search.methods import METHODS
+from clearance.search.methods import METHODS, method_for
 from clearance.search.threads import serial_blas
 
 Outcome = TypeVar("Outcome")
@@ -101,7 +102,10 @@ def certify_radius(
 def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace) -> tuple[Bracket, float]:
     bracket, deadline = Bracket(problem), Deadline(settings.timeout)
     if isinstance(
-        stop := _unless_stopped(partial(METHODS[method].narrow, bracket, settings, deadline, trace)), Reason
+        stop := _unless_stopped(
+            partial(method_for(problem, method).narrow, bracket, settings, deadline, trace)
+        ),
+        Reason,
     ):
         bracket.reason = stop
     return bracket, deadline.elapsed
@@ -109,7 +113,9 @@ def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace
 
 def _decided(problem: Robustness, radius: float, method: str, settings: Settings, trace: Trace) -> Decision:
     outcome = _unless_stopped(
-        partial(METHODS[method].decide, problem, radius, settings, Deadline(settings.timeout), trace)
+        partial(
+            method_for(problem, method).decide, problem, radius, settings, Deadline(settings.timeout), trace
+        )
     )
     return Decision(Verdict.UNKNOWN, reason=outcome) if isinstance(outcome, Reason) else outcome
 
@@ -130,7 +136,7 @@ def _description(problem: Robustness, witness: Witness | None) -> dict[str, Any]
     """The fields that both kinds of record share."""
     ports = problem.network.inputs
     shape = ports[0].shape if len(ports) == 1 else (-1,)
-    return {
+    fields = {
         "label": problem.label,
         "target": problem.target,
         "norm": problem.neighbourhood.norm,
@@ -138,3 +144,6 @@ def _description(problem: Robustness, witness: Witness | None) -> dict[str, Any]
         "adversarial_label": problem.predicted(witness.tensors) if witness else None,
         "witness": np.reshape(witness.point, shape).astype(problem.neighbourhood.dtype) if witness else None,
     }
+    if isinstance(problem.network, Transformed):
+        return fields | problem.network.description(witness.point if witness else None)
+    return fields

@@ -6,11 +6,13 @@ from clearance.deadline import Deadline
 from clearance.options import Settings
 from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
+from clearance.query.transforms import Transformed
 from clearance.records import Kind
 from clearance.search.bisection import Exact
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision
 from clearance.search.relaxations import RELAXATIONS
+from clearance.search.transformed import exact_method
 
 
 class Method(Protocol):
@@ -29,3 +31,9 @@ class Method(Protocol):
 
 
 METHODS: dict[str, Method] = {**RELAXATIONS, "exact": Exact()}
+
+
+def method_for(problem: Robustness, name: str) -> Method:
+    if name == "exact" and isinstance(problem.network, Transformed):
+        return exact_method(problem.network.transform)
+    return METHODS[name]

@@ -1,0 +1,53 @@
+"""Moving the image by whole pixels, and covering a square of it."""
+
+import numpy as np
+
+from clearance.arrays import Matrix
+from clearance.query.transforms.base import Enumerated
+
+
+class Translation(Enumerated):
+    """Its size is the longer of the two moves."""
+
+    parameters = ("right", "down")
+
+    @property
+    def limits(self) -> list[tuple[float, float]]:
+        return [(-length, length) for length in self.canvas.shape[:0:-1]]
+
+    def of_size(self, size: int) -> Matrix:
+        moves = np.mgrid[-size : size + 1, -size : size + 1].reshape(2, -1)
+        is_distinct = (abs(moves) <= np.array(self.limits)[:, 1:]).all(axis=0)
+        moves = moves[:, is_distinct & (abs(moves).max(axis=0) == size)]
+        return np.asarray(moves[:, np.argsort(abs(moves).sum(axis=0), kind="stable")], np.float64)
+
+    def images(self, points: Matrix) -> Matrix:
+        grid, (right, down) = self.canvas.grid, points.astype(np.int64)
+        rows, columns = np.indices(grid.shape[1:])[..., None]
+        framed = np.pad(grid, ((0, 0), (1, 1), (1, 1)), constant_values=-1)
+        sources = np.empty((grid.size, points.shape[1]), np.int64)
+        sources[grid] = framed[
+            :, (rows - down).clip(-1, grid.shape[1]) + 1, (columns - right).clip(-1, grid.shape[2]) + 1
+        ]
+        return np.where(sources < 0, self.canvas.fill[:, None], self.image[sources])
+
+
+class Occlusion(Enumerated):
+    """A square that lies wholly inside the image. Its size is its side."""
+
+    parameters = ("side", "row", "column")
+
+    @property
+    def limits(self) -> list[tuple[float, float]]:
+        _, rows, columns = self.canvas.shape
+        return [(0, min(rows, columns)), (0, rows - 1), (0, columns - 1)]
+
+    def of_size(self, size: int) -> Matrix:
+        corners = np.indices([max(0, length - size + 1) for length in self.canvas.shape[1:]]).reshape(2, -1)
+        return np.vstack([np.full(corners.shape[1], float(size)), corners])
+
+    def images(self, points: Matrix) -> Matrix:
+        offsets = np.indices(self.canvas.shape[1:])[..., None] - points[1:, None, None]
+        is_covered = np.empty((len(self.image), points.shape[1]), bool)
+        is_covered[self.canvas.grid] = ((offsets >= 0) & (offsets < points[0])).all(axis=0)
+        return np.where(is_covered, self.canvas.fill[:, None], self.image[:, None])

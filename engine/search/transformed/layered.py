@@ -1,0 +1,48 @@
+"""A transform that is exact in ReLUs is an ordinary problem, whose witness a sweep can find first."""
+
+from dataclasses import replace
+
+from clearance.deadline import Deadline
+from clearance.options import Settings
+from clearance.proof.trace import Trace
+from clearance.query.robustness import Robustness
+from clearance.records import Reason, Verdict
+from clearance.search.bisection import Exact
+from clearance.search.bracket import Bracket
+from clearance.search.decision import Decision
+from clearance.search.transformed.sweep import close_in, closing_radius, sweep
+
+# The share of the time for closing the bracket at once. The rest is left for climbing from below.
+_SHARE = 0.4
+
+
+class SweepThenProve(Exact):
+    def decide(
+        self, problem: Robustness, radius: float, settings: Settings, deadline: Deadline, trace: Trace
+    ) -> Decision:
+        if settings.search.attack and (witness := sweep(problem, radius, deadline)):
+            return Decision(Verdict.SAT, witness)
+        return super().decide(problem, radius, _without_attack(settings), deadline, trace)
+
+    def narrow(self, bracket: Bracket, settings: Settings, deadline: Deadline, trace: Trace) -> None:
+        problem, tolerance = bracket.problem, settings.tolerance
+        if settings.search.attack:
+            witness = sweep(problem, bracket.cap, deadline)
+            clock = Deadline(deadline.remaining * _SHARE, within=deadline)
+            while True:
+                close_in(bracket, witness, tolerance, deadline)
+                radius = closing_radius(bracket, tolerance, deadline)
+                decision = super().decide(problem, radius, _without_attack(settings), clock, trace)
+                if decision.verdict is Verdict.UNSAT:
+                    trace.conclude(radius)
+                    bracket.proved(radius, decision.evidence)
+                    bracket.reason = Reason.ROUNDING if bracket.witness else Reason.RADIUS_CAP
+                    return
+                trace.roll_back(0)
+                if not (witness := decision.witness):
+                    break
+        super().narrow(bracket, settings, deadline, trace)
+
+
+def _without_attack(settings: Settings) -> Settings:
+    return replace(settings, search=replace(settings.search, attack=False))
