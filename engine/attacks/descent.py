@@ -1,23 +1,40 @@
-"""The attack that complete searches start with: many descents at once, each towards one way of failing."""
+"""The attack that complete searches start with: many descents at once, each towards one way of failing.
+
+Each descent takes Frank-Wolfe steps with momentum. It first sees ReLUs as smooth ramps, which show it past
+small dips, and ends on the true gradient. Where several atoms must hold at once, it learns a weight for each.
+"""
 
 import numpy as np
 
-from clearance.arrays import Matrix
+from clearance.arrays import Matrix, Vector
+from clearance.attacks.landscape import Landscape, goals_of, walk, working_type
+from clearance.attacks.moves import lowest_points
 from clearance.deadline import Deadline
-from clearance.network.graph import Graph
+from clearance.network.functions import Function
 from clearance.options import SearchOptions
-from clearance.query.formula import AnyOf, Formula, binding_atoms, shortfall
+from clearance.query.formula import Formula, shortfall
 from clearance.query.query import Query
-from clearance.query.region import Region
+
+# A batch holds about this many neuron values at the least effort, so a large network gets few columns.
+_BATCH_ENTRIES = 2**15
+_MOST_SCOUTS, _STEPS, _MOMENTUM = 32, 16, 0.5
+# Atoms within this share of the whole way count as binding too, and how quickly that builds up their weight.
+_SOFTNESS, _MEMORY = 0.07, 0.3
 
 
 def attack(query: Query, options: SearchOptions, deadline: Deadline, effort: float = 1) -> Matrix:
-    """Points of the region, as columns, that came closest to meeting the formula. Time grows with `effort`."""
-    goals = query.formula.parts if isinstance(query.formula, AnyOf) else (query.formula,)
-    steps = options.steps or int(20 * effort**0.5)
-    restarts = options.restarts or int(max(2, 8 // max(len(goals), 1)) * effort**0.5)
-    starts = _starts(query.region, len(goals) * restarts, np.random.default_rng(options.seed))
-    return descend(query, goals, starts, steps, deadline)
+    """Points of the region, as columns, that came closest to the formula. Time grows with `effort`."""
+    goals, scale = goals_of(query.formula), effort**0.5
+    if not goals or not query.graph.nodes[-1].size:
+        return query.region.centre[:, None]
+    if len(goals) > (kept := max(1, int(2 * scale**0.5))):
+        goals = _most_promising(query, goals, scale, deadline)[:kept]
+    width = max(len(goals), int(np.clip(_BATCH_ENTRIES // query.graph.neuron_count, 4, 12) * scale))
+    count = options.restarts * len(goals) if options.restarts else width
+    noise = np.random.default_rng(options.seed).standard_normal((query.graph.input_size, count), np.float32)
+    starts = lowest_points(query.region, noise.astype(working_type(query)))
+    steps = options.steps or int(_STEPS * scale)
+    return descend(query, goals, starts, steps, deadline, blur=np.geomspace(8, 0.5, count))
 
 
 def descend(
@@ -27,52 +44,80 @@ def descend(
     steps: int,
     deadline: Deadline,
     head_start: int = 0,
+    blur: Vector | None = None,
 ) -> Matrix:
-    """The best point on each column's way down. Columns take the goals in turn. A head start shortens steps."""
-    graph, formula = query.graph, query.formula
-    best, least = points.copy(), np.full(points.shape[1], np.inf)
-    for step in range(steps):
-        deadline.check()
-        values = graph.evaluate(points)
-        gaps = shortfall(formula, values[-1])
-        better = gaps < least
-        best[:, better], least[better] = points[:, better], gaps[better]
-        weights = np.zeros_like(values[-1])
-        for index, goal in enumerate(goals):
-            columns = np.arange(index, points.shape[1], len(goals))
-            weights[binding_atoms(goal, values[-1][:, columns]), columns] = 1
-        corners = lowest_points(query.region, _uphill(graph, values, weights))
-        points = points + (corners - points) * (2 / (step + head_start + 3))
-    return best
+    """The best point on each column's way down. Columns take the goals in turn. A head start shortens steps.
+
+    `blur` is how wide each column's ramps begin, in units of how far the region moves a neuron.
+    """
+    descent = _Descent(query, goals, points, steps, head_start, blur)
+    best, _ = walk(descent.landscape, points, steps, descent, deadline)
+    return np.asarray(np.clip(best, query.region.lower[:, None], query.region.upper[:, None]))
 
 
-def _uphill(graph: Graph, values: list[Matrix], weights: Matrix) -> Matrix:
-    """The gradient on the atoms. On a plateau it is zero, so there dead neurons are taken to leak."""
-
-    def leak(index: int, coefficients: Matrix) -> Matrix:
-        return coefficients * np.maximum(graph.activations[index].function.slope(values[index]), 0.1)
-
-    gradients = graph.gradient(values, len(values) - 1, weights)
-    if (flat := ~gradients.any(axis=0)).any():
-        gradients[:, flat] = graph.pull_back(len(values) - 1, weights, leak)[:, flat]
-    return gradients
-
-
-def lowest_points(region: Region, gradients: Matrix) -> Matrix:
-    """Where in the region each column's linear function is least."""
-    corners = np.where(gradients > 0, region.lower[:, None], region.upper[:, None])
-    if region.ball is None:
-        return corners
-    moves = corners - region.centre[:, None]
-    order = np.argsort(-abs(gradients), axis=0)
-    rooms = np.take_along_axis(abs(moves), order, axis=0)
-    taken = np.empty_like(rooms)
-    np.put_along_axis(
-        taken, order, np.clip(region.ball.radius - rooms.cumsum(axis=0) + rooms, 0, rooms), axis=0
-    )
-    return np.asarray(region.centre[:, None] + np.copysign(taken, moves))
+def _most_promising(
+    query: Query, goals: tuple[Formula, ...], scale: float, deadline: Deadline
+) -> tuple[Formula, ...]:
+    """The goals in order of how much of the way to each a short descent covers."""
+    centre = query.region.centre.astype(working_type(query))[:, None]
+    with np.errstate(all="ignore"):
+        atoms = query.graph.evaluate(centre)[-1]
+        before = np.array([shortfall(goal, atoms)[0] for goal in goals])
+        nearest = np.argsort(before)[: int(_MOST_SCOUTS * scale**2) + 1]
+        goals, steps = tuple(goals[index] for index in nearest), int(4 * scale) or 1
+        points = np.repeat(centre, len(goals), axis=1)
+        descent = _Descent(query, goals, points, steps, 0, np.full(len(goals), 2.5))
+        _, after = walk(descent.landscape, points, steps, descent, deadline)
+        return tuple(goals[index] for index in np.argsort(after / (before[nearest] - after + 1e-30)))
 
 
-def _starts(region: Region, count: int, rng: np.random.Generator) -> Matrix:
-    corners = lowest_points(region, rng.standard_normal((len(region.lower), count)))
-    return region.centre[:, None] + (corners - region.centre[:, None]) * rng.random(corners.shape)
+class _Descent:
+    """The step of `walk`, with what it carries from one to the next."""
+
+    def __init__(
+        self,
+        query: Query,
+        goals: tuple[Formula, ...],
+        points: Matrix,
+        steps: int,
+        head_start: int,
+        blur: Vector | None,
+    ) -> None:
+        columns = tuple(goals[column % len(goals)] for column in range(points.shape[1]))
+        self.landscape = Landscape(query.graph, columns)
+        self._region, self._steps, self._head_start, self._blur = query.region, steps, head_start, blur
+        with np.errstate(all="ignore"):
+            self._at_centre = query.graph.evaluate(query.region.centre.astype(points.dtype)[:, None])
+        self._first_gaps = self.landscape.gaps(np.repeat(self._at_centre[-1], len(columns), axis=1))[0]
+        self._steepness: dict[int, Matrix] = {}
+        self._momentum = np.zeros_like(points)
+        self._priorities: Matrix | float = 0.0
+
+    def __call__(self, step: int, values: list[Matrix], weights: Matrix) -> Matrix:
+        if step == 1 and self._blur is not None:
+            self._measure_ramps(values, self._blur)
+        if self.landscape.has_conjunctions:
+            weights = self._shared(values[-1], weights)
+        width = 1 - 1.2 * step / self._steps
+        ramps = {index: steepness / width for index, steepness in self._steepness.items() if width > 0}
+        self._momentum *= _MOMENTUM
+        self._momentum += self.landscape.uphill(values, weights, ramps)
+        moves = lowest_points(self._region, self._momentum) - values[0]
+        moves *= 3 / (step + self._head_start + 3)
+        return np.asarray(values[0] + moves)
+
+    def _measure_ramps(self, values: list[Matrix], blur: Vector) -> None:
+        for index, node in self.landscape.graph.activations.items():
+            if node.function is Function.RELU:
+                moved = abs(values[node.source] - self._at_centre[node.source]).mean(axis=0)
+                self._steepness[index] = (1 / (blur * moved + 1e-20)).astype(moved.dtype)
+
+    def _shared(self, atoms: Matrix, binding: Matrix) -> Matrix:
+        """A soft maximum that remembers which atoms have been holding each column back."""
+        gaps = (atoms * binding).sum(axis=0)
+        unit = _SOFTNESS * np.maximum(abs(self._first_gaps), abs(self._first_gaps - gaps)) + 1e-20
+        excess = np.where(binding, 0, (atoms + self.landscape.exclusions - gaps) / unit).clip(max=0)
+        priorities = self._priorities + _MEMORY * excess
+        self._priorities = np.maximum(priorities - priorities.max(axis=0), -3)
+        weights = np.exp(np.maximum(excess + self._priorities, -30)) * (excess > -np.inf)
+        return np.asarray(weights / weights.sum(axis=0))

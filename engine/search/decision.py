@@ -1,14 +1,15 @@
 """Decide one query: attack, bound, then hand what is left to a complete search."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clearance.arrays import Vector
 from clearance.attacks.descent import attack
+from clearance.attacks.landscape import goals_of
 from clearance.bounds.state import Bounds, PossibleOverflow
 from clearance.deadline import Deadline, OutOfTime
 from clearance.options import SearchOptions
 from clearance.proof.trace import ROOT, Trace
-from clearance.query.formula import shortfall
+from clearance.query.formula import AnyOf, shortfall
 from clearance.query.query import Query, Witness
 from clearance.records import Evidence, Reason, Verdict
 from clearance.search.strategy import choose_search
@@ -48,6 +49,8 @@ def _refute(task: Task, search: Search) -> bool:
     query = task.query
     task.replay(query.region.centre)
     root = task.propagated(Branch(ROOT, Bounds.unknown(query.graph, query.region, query.arithmetic)))
-    if task.options.attack and shortfall(query.formula, root.bounds.lower[query.atoms, None])[0] <= 0:
-        task.offer(attack(query, task.options, task.deadline))
+    least = root.bounds.lower[query.atoms, None]
+    goals = tuple(goal for goal in goals_of(query.formula) if shortfall(goal, least)[0] <= 0)
+    if task.options.attack and goals:
+        task.offer(attack(replace(query, formula=AnyOf(goals)), task.options, task.deadline))
     return search(task, root.asserting(query.formula, ROOT))

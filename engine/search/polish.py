@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from clearance.arrays import Indices, Matrix, Vector
-from clearance.attacks.descent import descend, lowest_points
+from clearance.attacks.descent import descend
+from clearance.attacks.moves import lowest_points
 from clearance.bounds.propagation import propagate
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline

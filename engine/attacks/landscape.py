@@ -1,0 +1,115 @@
+"""What an attack walks on: how far each column is from its goal, and which way is up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from clearance.arrays import Matrix, Vector
+from clearance.deadline import Deadline
+from clearance.network.graph import Graph
+from clearance.options import Arithmetic
+from clearance.query.formula import All, AnyOf, Atom, Formula, binding_atoms
+from clearance.query.query import Query
+
+
+def goals_of(formula: Formula) -> tuple[Formula, ...]:
+    """The separate ways of meeting a formula."""
+    return formula.parts if isinstance(formula, AnyOf) else (formula,)
+
+
+def working_type(query: Query) -> type[np.floating]:
+    """Single precision, unless the model is finer or the region is too narrow or too large for it."""
+    lower, upper = query.region.lower, query.region.upper
+    size = np.maximum(abs(lower), abs(upper))
+    suits = np.all((upper - lower >= 1e-5 * size) | (upper - lower <= 1e-15 * size)) and size.max() < 1e15
+    return np.float32 if suits and query.arithmetic is not Arithmetic.FLOAT64 else np.float64
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """One goal for each column."""
+
+    graph: Graph
+    goals: tuple[Formula, ...]
+
+    def gaps(self, atoms: Matrix) -> tuple[Vector, Matrix]:
+        """Each column's shortfall, and weights that pick the atom it comes from."""
+        binding = (atoms + self.exclusions).argmax(axis=0)
+        for goal, columns in self._nested.items():
+            binding[columns] = binding_atoms(goal, atoms[:, columns])
+        weights, every = np.zeros_like(atoms), np.arange(len(binding))
+        weights[binding, every] = 1
+        return atoms[binding, every], weights
+
+    def uphill(self, values: list[Matrix], weights: Matrix, ramps: dict[int, Matrix] | None = None) -> Matrix:
+        """The gradient of the weighted atoms. The ReLUs in `ramps` turn on at that rate, not at once."""
+        activations = self.graph.activations
+
+        def chain(index: int, coefficients: Matrix, leak: float = 0.0) -> Matrix:
+            node = activations[index]
+            if ramps and index in ramps:
+                slopes = values[node.source] * ramps[index]
+                slopes += 0.5
+                slopes.clip(leak, 1, out=slopes)
+            else:
+                slopes = node.function.slope(values[index])
+                slopes = np.maximum(slopes, leak) if leak else slopes
+            return np.multiply(coefficients, slopes, out=coefficients)
+
+        gradients = self.graph.pull_back(len(values) - 1, weights, chain)
+        # On a plateau the gradient is zero, so there dead neurons are taken to leak.
+        if not (sloping := np.einsum("ij,ij->j", gradients, gradients) > 0).all():
+            leaking = self.graph.pull_back(len(values) - 1, weights, partial(chain, leak=0.1))
+            gradients[:, ~sloping] = leaking[:, ~sloping]
+        return gradients
+
+    @cached_property
+    def has_conjunctions(self) -> bool:
+        return any(len(_conjuncts(goal)) > 1 for goal in self.goals)
+
+    @cached_property
+    def exclusions(self) -> Matrix:
+        """Minus infinity at the atoms that are not in a column's goal."""
+        table = np.full((self.graph.nodes[-1].size, len(self.goals)), -np.inf, np.float32)
+        for column, goal in enumerate(self.goals):
+            table[[part.index for part in _conjuncts(goal) if isinstance(part, Atom)], column] = 0
+        return table
+
+    @cached_property
+    def _nested(self) -> dict[Formula, list[int]]:
+        """The columns of each goal that is more than a conjunction of atoms."""
+        nested: dict[Formula, list[int]] = {}
+        for column, goal in enumerate(self.goals):
+            if not all(isinstance(part, Atom) for part in _conjuncts(goal)):
+                nested.setdefault(goal, []).append(column)
+        return nested
+
+
+def _conjuncts(goal: Formula) -> tuple[Formula, ...]:
+    return goal.parts if isinstance(goal, All) else (goal,)
+
+
+def walk(
+    landscape: Landscape,
+    points: Matrix,
+    steps: int,
+    advance: Callable[[int, list[Matrix], Matrix], Matrix],
+    deadline: Deadline,
+) -> tuple[Matrix, Vector]:
+    """The loop of every attack. Returns the best point on each column's way, and its shortfall.
+
+    `advance(step, values, weights)` gives the next points from every node's values and the binding atoms.
+    """
+    best, least = points.copy(), np.full(points.shape[1], np.inf)
+    with np.errstate(all="ignore"):
+        for step in range(steps + 1):
+            deadline.check()
+            values = landscape.graph.evaluate(points)
+            gaps, weights = landscape.gaps(values[-1])
+            np.copyto(best, points, where=gaps < least)
+            np.fmin(least, gaps, out=least)
+            if step < steps:
+                points = advance(step, values, weights)
+    return best, least
