@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from clearance.api.certificates import Certifier, prepare_folder, require_piecewise_linear
 from clearance.api.keywords import CertifyOptions, RobustnessOptions, finite_or_none
 from clearance.api.problems import Case, Problems, Setting
+from clearance.api.transforming import is_layered
 from clearance.api.verification import search_options
 from clearance.deadline import Deadline
 from clearance.errors import InputError
@@ -70,6 +71,7 @@ class _RobustnessQuestion(Question[R], Generic[R]):
             "label": case.label,
             "target": case.target,
             "norm": self.setting.norm,
+            "transform": self.setting.transforming and self.setting.transforming.name,
             "adversarial_label": None,
             "witness": None,
             "arithmetic": self.setting.arithmetic,
@@ -110,6 +112,7 @@ def _narrowed(record: Distortion, earlier: Distortion) -> Distortion:
     if earlier.upper is not None and (record.upper is None or earlier.upper < record.upper):
         label = earlier.adversarial_label
         record = replace(record, upper=earlier.upper, witness=earlier.witness, adversarial_label=label)
+        record = replace(record, parameters=earlier.parameters)
     return record
 
 
@@ -146,7 +149,8 @@ class _RobustnessJob(Job[R], Generic[R]):
 
     def __init__(self, problems: Problems, options: RobustnessOptions, within: str = "") -> None:
         self.problems, self.options = problems, options
-        self.settings = _settings(options, self.usually_compared)
+        can_compare = options.transform is None or is_layered(options.transform)
+        self.settings = _settings(options, self.usually_compared if can_compare else ())
         self.certifier = None
         if options.certificates:
             for case in problems.cases(range(min(1, len(problems)))):
@@ -158,8 +162,9 @@ class _RobustnessJob(Job[R], Generic[R]):
             "by feature" if lowers or uppers else f"{lower:g} to {upper:g}".replace("-inf to inf", "none")
         )
         labels = "given" if problems.has_labels else "predicted"
+        change = problems.setting.transforming or f"norm {options.norm}"
         self.heading = (
-            f"{problems.model.name}: norm {options.norm}{within}, domain {domain}, method {options.method}, "
+            f"{problems.model.name}: {change}{within}, domain {domain}, method {options.method}, "
             f"{problems.setting.arithmetic} arithmetic, {labels} labels."
         )
 
