@@ -20,6 +20,7 @@ from clearance.network.graph import Activation, Affine
 from clearance.options import Encoding
 from clearance.proof.multipliers import Multipliers
 from clearance.query.formula import All, Atom, Formula
+from clearance.query.region import Lattice
 from clearance.solvers.builder import Builder, activity
 from clearance.solvers.program import Choice, Program
 
@@ -170,6 +171,8 @@ class _Layers:
         self.values = [np.where((lower == 0) & (upper == 0), _ZERO, inputs)]
         if bounds.region.ball:
             self._add_ball(inputs[lower < upper], bounds.region.ball.centre, bounds.region.ball.radius)
+        if bounds.region.lattice:
+            self._add_lattice(bounds.region.lattice, lower, upper)
 
     def add(self, index: int, entries: Indices) -> None:
         node = self.bounds.graph.nodes[index]
@@ -201,6 +204,17 @@ class _Layers:
             block = builder.sums((sign, inputs), (-1.0, moves))
             builder.rows(_suffixed(names, side), block, -np.inf, sign * centre[inputs])
         builder.rows(["l1_ball"], builder.total(1.0, moves), -np.inf, radius)
+
+    def _add_lattice(self, lattice: Lattice, lower: Vector, upper: Vector) -> None:
+        builder, (least, most) = self.builder, lattice.counts(lower[:, None], upper[:, None])
+        inputs, steps = np.flatnonzero(least < most), np.full(len(lower), _ZERO)
+        names = _suffixed([builder.names[index] for index in inputs], "steps")
+        steps[inputs] = builder.variables(names, least[inputs, 0], most[inputs, 0], integer=True)
+        block = builder.sums((lattice.scales[inputs], inputs), (-1.0, steps[inputs]))
+        builder.rows(_suffixed(names, "is"), block, 0.0, 0.0)
+        for number, members in enumerate(lattice.members):
+            if len(free := np.intersect1d(members, inputs)) > 1:
+                builder.rows([f"one_hot{number}"], builder.total(1.0, steps[free]), -np.inf, 1.0)
 
     def _affine(self, node: Affine, entries: Indices, names: list[str], error: Vector) -> Indices:
         builder, bias = self.builder, node.bias[entries]

@@ -87,6 +87,30 @@ class Comparison:
         return {Kind.LOWER: at_least, Kind.UPPER: at_most, Kind.ESTIMATE: number}[self.kind](self.value)
 
 
+@dataclass(frozen=True)
+class Change:
+    """One feature of a witness. A one-hot group's value is the name of its column that is 1, if any."""
+
+    feature: str
+    before: float | str | None
+    after: float | str | None
+
+    @property
+    def cells(self) -> tuple[str, str, str, str]:
+        before, after = self.before, self.after
+        is_number = isinstance(before, int | float) and isinstance(after, int | float)
+        difference = f"{after - before:+.6g}" if is_number else ""  # type: ignore[operator]
+        return (
+            self.feature,
+            *("none" if value is None else str(value) for value in (before, after)),
+            difference,
+        )  # type: ignore[return-value]
+
+    def __str__(self) -> str:
+        feature, before, after, difference = self.cells
+        return f"{feature}: {before} -> {after}" + f" ({difference})" * bool(difference)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Record:
     """The answer for one case of a run."""
@@ -95,6 +119,8 @@ class Record:
     witness: Matrix | None = field(default=None, repr=False)
     # The input that the witness was made from.
     original: Matrix | None = field(default=None, repr=False)
+    # With a schema, the features in which the two differ.
+    changes: tuple[Change, ...] | None = field(default=None, repr=False)
     # Where a results folder keeps the witness, relative to that folder.
     witness_file: str | None = field(default=None, repr=False)
     # The path of the proof of what this record claims, if certificates were asked for.
@@ -115,6 +141,8 @@ class Record:
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         values["witness"] = values.pop("witness_file")
         del values["original"]
+        if self.changes is None:
+            del values["changes"]
         return {"format": FORMAT, **plain(values)}
 
     def details(self) -> dict[str, str]:
@@ -125,7 +153,7 @@ class Record:
         return "\n".join(f"{name:<12} {text}" for name, text in self.details().items())
 
     def _repr_html_(self) -> str:
-        return card(self.details(), self.original, self.witness)
+        return card(self.details(), self.original if self.changes is None else None, self.witness)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -236,6 +264,7 @@ def _details(record: Distortion | Certification, **particular: str) -> dict[str,
         "transform": record.transform,
         "at": record.parameters and assignments(record.parameters),
         **particular,
+        "changes": "; ".join(map(str, record.changes)) if record.changes else None,
         "holds for": f"{record.arithmetic} arithmetic (evidence: {record.evidence})",
         "time": duration(record.seconds),
     }

@@ -75,7 +75,8 @@ class Certifier:
         if isinstance(record, Distortion) and record.status is not DistortionStatus.MISCLASSIFIED:
             if record.witness is not None:
                 point = [*record.parameters.values()] if record.parameters else record.witness
-                witness, distance = np.ravel(point).astype(np.float64), record.upper
+                witness = problem.neighbourhood.point_of(np.ravel(point).astype(np.float64))
+                distance = record.upper
             if earlier and earlier.certificate and record.lower > (recorder.radius or 0):
                 _borrow_proof(recorder, problem, earlier.certificate)
         if recorder.radius is None and witness is None:

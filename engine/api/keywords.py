@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from inspect import getattr_static
 from pathlib import Path
@@ -153,6 +153,21 @@ class RobustnessOptions(RunOptions):
     )
     target: Option[int | str | Iterable[int], tuple[int, ...] | str | None] = Option(
         parse.targets, "3,5|all", "The class that must win; one record for each. Default: any other."
+    )
+    margin: Option[Number, float | None] = Option(
+        parse.amount, "M", "How far it must win by, in the output's own units. Default: 0."
+    )
+    threshold: Option[Number, float | None] = Option(
+        parse.finite, "T", "The class is 1 where the one score is above T. Default: 0.5 after a Sigmoid."
+    )
+    max_change: Option[Number, float | None] = Option(
+        parse.positive, "D", "For regression: how far an output may move from its value at the input."
+    )
+    schema: Option[str | os.PathLike[str] | Mapping[str, Any], Any] = Option(
+        lambda schema: schema if isinstance(schema, Mapping) else Path(schema),
+        "FILE",
+        "A TOML file with each feature's name, unit, limits and kind.",
+        may_change=True,
     )
     domain: Option[Sequence[ArrayLike], tuple[tuple[float, ...], tuple[float, ...]] | None] = Option(
         parse.interval,

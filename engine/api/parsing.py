@@ -24,6 +24,12 @@ def real(value: Any) -> float:
     return result
 
 
+def finite(value: Any) -> float:
+    if math.isinf(result := real(value)):
+        raise ValueError("give a finite number")
+    return result
+
+
 def amount(value: Any) -> float:
     if not 0 <= (result := real(value)) < math.inf:
         raise ValueError("give a finite number, 0 or more")

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from clearance.api.transforming import Transforming, check_options, is_layered
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.errors import InputError, ModelError
 from clearance.network.loading import Source, load
-from clearance.network.model import Network
+from clearance.network.model import Head, Network
 from clearance.network.preprocessing import normalised
 from clearance.options import Arithmetic, Norm
+from clearance.query.criterion import Criterion
 from clearance.query.neighbourhood import Neighbourhood
-from clearance.query.robustness import Robustness, prediction
+from clearance.query.robustness import Robustness, scores_at
 from clearance.runs.inputs.reading import Data, Inputs, checked_labels, read_inputs, read_labels
+from clearance.runs.inputs.schema import Schema, read_schema
 
 _UNSET = -1
 # Whole numbers up to 255 in an input this large are more likely pixels than counts.
@@ -48,15 +50,29 @@ class Setting:
     lower: Vector
     upper: Vector
     movable: Mask
+    criterion: Criterion
+    schema: Schema | None
     transforming: Transforming | None = None
 
-    def problem(self, case: Case) -> Robustness:
-        centre = case.point.ravel().astype(np.float64)
+    def neighbourhood(self, case: Case) -> Neighbourhood:
+        centre, schema = case.point.ravel().astype(np.float64), self.schema
         lower = np.where(self.movable, np.minimum(self.lower, centre), centre)
         upper = np.where(self.movable, np.maximum(self.upper, centre), centre)
-        neighbourhood = Neighbourhood(centre, lower, upper, self.norm, case.point.dtype)
-        label = prediction(self.network, centre) if case.label is None else case.label
-        problem = Robustness(self.network, neighbourhood, label, case.target, self.arithmetic)
+        if schema:
+            lower, upper = np.where(schema.may_fall, lower, centre), np.where(schema.may_rise, upper, centre)
+        plain = Neighbourhood(centre, lower, upper, self.norm, case.point.dtype)
+        return schema.measure.around(plain) if schema else plain
+
+    def problem(self, case: Case) -> Robustness:
+        criterion, label = self.criterion, case.label
+        if label is None:
+            label = criterion.predicted(scores := scores_at(self.network, case.point))
+            if criterion.max_change is not None:
+                if not np.isfinite(scores).all():
+                    raise InputError(f"the model's output for input {case.index} is not finite; see --select")
+                criterion = replace(criterion, reference=tuple(scores.tolist()))
+        space = self.neighbourhood(case)
+        problem = Robustness(self.network, space, label, case.target, self.arithmetic, criterion)
         return self.transforming.applied(problem) if self.transforming else problem
 
 
@@ -66,7 +82,9 @@ class Problems:
     def __init__(self, model: Network | Source, data: Data, options: RobustnessOptions) -> None:
         check_options(options)
         self.model = network = _loaded(model, options.output)
-        self._classes = _count_classes(network)
+        self._criterion = _criterion(network, options)
+        self._classes = network.outputs[0].size if self._criterion.threshold is None else 2
+        schema = None if options.schema is None else read_schema(options.schema)
         if options.mean or options.std:
             mean, std = (np.array(values) if values else None for values in (options.mean, options.std))
             network = normalised(network, mean, std)
@@ -77,8 +95,12 @@ class Problems:
         if options.label is not None and (options.labels is not None or options.label_column is not None):
             raise InputError("--label gives every input one class: drop it, or --labels and --label-column")
         column = options.label_column if options.labels is None else None
-        self.inputs = read_inputs(data, self.shape, column, options.channels, options.columns)
-        self._labels = self._read_labels(options)
+        names = schema.names if schema else None
+        self.inputs = read_inputs(data, self.shape, column, options.channels, options.columns, names)
+        if names and len(names) != size:
+            raise InputError(f"the schema lists {len(names):,} features, but the model takes {size:,} values")
+        self.inputs = replace(self.inputs, feature_names=names or self.inputs.feature_names)
+        self._labels = self._read_labels(options) if self._criterion.max_change is None else None
         self.has_labels = self._labels is not None
         selected = chosen(options.select, len(self.inputs), "--select", f"{self.inputs.name} holds", "inputs")
 
@@ -90,6 +112,12 @@ class Problems:
             self.domain = ((0.0,), (1.0,))
         lower, upper = _limits(self.domain, size)
         self._check_values(selected, lower, upper)
+        if schema:
+            for indices, rows in self.inputs.blocks(selected):
+                schema.check(self.inputs.name, indices, self._points(rows))
+            lower, upper = np.maximum(lower, schema.lower), np.minimum(upper, schema.upper)
+            whole = schema.measure.whole
+            lower, upper = np.where(whole, np.ceil(lower), lower), np.where(whole, np.floor(upper), upper)
         movable = np.zeros(size, bool)
         movable[chosen(options.features, size, "--features", "the model takes", "values")] = True
         self.setting = Setting(
@@ -99,6 +127,8 @@ class Problems:
             _rounded_up(lower, self._dtype),
             -_rounded_up(-upper, self._dtype),
             movable,
+            self._criterion,
+            schema,
             Transforming.of(options, network, self.inputs.values.shape[1:], lower, upper)
             if options.transform
             else None,
@@ -137,6 +167,7 @@ class Problems:
             "scale": self.scale,
             "domain": [ends[0] if len(ends) == 1 else ends for ends in self.domain],
             "features": None if movable.all() else np.flatnonzero(movable),
+            "schema": self.setting.schema,
         }
 
     def _read_labels(self, options: RobustnessOptions) -> Indices | None:
@@ -197,7 +228,9 @@ class Problems:
             labels = self._labels[selected]
         else:
             points = (point for _, rows in self.inputs.blocks(selected) for point in self._points(rows))
-            labels = np.array([prediction(self._network, point) for point in points])
+            labels = np.array(
+                [self._criterion.predicted(scores_at(self._network, point)) for point in points]
+            )
         rows, columns = np.nonzero(labels[:, None] != classes)
         if not len(rows):
             raise InputError(f"--target {classes[0]} is the label already; choose another class")
@@ -224,8 +257,8 @@ def _loaded(model: Network | Source, output: str | None) -> Network:
     return model
 
 
-def _count_classes(network: Network) -> int:
-    port = network.outputs[0]
+def _criterion(network: Network, options: RobustnessOptions) -> Criterion:
+    port, threshold = network.outputs[0], options.threshold
     if len({entry.dtype for entry in network.inputs}) > 1:
         raise ModelError(
             f"{network.name}: its inputs differ in type; state the question for `verify` instead"
@@ -233,7 +266,19 @@ def _count_classes(network: Network) -> int:
     if len(network.outputs) > 1:
         names = ", ".join(entry.name for entry in network.outputs)
         raise ModelError(f"{network.name} has the outputs {names}; pick the class scores with --output")
-    if port.size == 1:
+    if options.max_change is not None:
+        for name in ("threshold", "margin", "target", "label", "labels"):
+            if getattr(options, name) is not None:
+                raise InputError(f"--max-change is for regression, which has no classes; leave out --{name}")
+        return Criterion(max_change=options.max_change)
+    if threshold is None and port.size == 1 and port.head is Head.SIGMOID:
+        threshold = 0.5
+    if threshold is not None:
+        if port.size > 2:
+            raise InputError(f"--threshold is for one score or two, but {network.name} gives {port.size:,}")
+        if port.head in (Head.SIGMOID, Head.SOFTMAX) and not 0 < threshold < 1:
+            raise InputError(f"--threshold {threshold:g}: {network.name} gives probabilities, from 0 to 1")
+    elif port.size == 1:
         raise ModelError(
             f"{network.name} has one output, so no class can overtake another; "
             "give --threshold or --max-change"
@@ -242,7 +287,7 @@ def _count_classes(network: Network) -> int:
         raise ModelError(
             f"{network.name}: its output {port.shape} is not one score for each class; see --output"
         )
-    return port.size
+    return Criterion(options.margin or 0.0, threshold)
 
 
 def _scale(inputs: Inputs, selected: Indices, options: RobustnessOptions) -> float:

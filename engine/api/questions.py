@@ -52,6 +52,8 @@ class _RobustnessQuestion(Question[R], Generic[R]):
             record = replace(self._improve(problem, settings, earlier, recorder), index=case.index)
             if self.certifier and recorder:
                 record = replace(record, certificate=self.certifier.save(recorder, problem, record, earlier))
+        if self.setting.schema and record.witness is not None:
+            record = replace(record, changes=self.setting.schema.changes(case.point, record.witness))
         return replace(
             record,
             source=case.source,
@@ -161,11 +163,19 @@ class _RobustnessJob(Job[R], Generic[R]):
         domain = (
             "by feature" if lowers or uppers else f"{lower:g} to {upper:g}".replace("-inf to inf", "none")
         )
-        labels = "given" if problems.has_labels else "predicted"
+        domain = "and units by schema" if problems.setting.schema else domain
+        criterion = problems.setting.criterion
+        asked = [
+            f"{name.replace('_', ' ')} {value:g}"
+            for name, value in vars(criterion).items()
+            if value or (value == 0 and name == "threshold")
+        ]
+        if criterion.max_change is None:
+            asked.append("given labels" if problems.has_labels else "predicted labels")
         change = problems.setting.transforming or f"norm {options.norm}"
         self.heading = (
             f"{problems.model.name}: {change}{within}, domain {domain}, method {options.method}, "
-            f"{problems.setting.arithmetic} arithmetic, {labels} labels."
+            f"{problems.setting.arithmetic} arithmetic, {', '.join(asked)}."
         )
 
     def __len__(self) -> int:

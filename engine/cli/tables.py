@@ -6,6 +6,8 @@ from clearance.records import Certification, Distortion, Instance
 # A heading, a format and the text.
 Cell = tuple[str, str, object]
 
+_MOST_CHANGES = 8
+
 
 def distortion_lines(record: Distortion, is_first: bool, methods: tuple[str, ...]) -> list[str]:
     """One compared method shares the answer's line. Several get a line each, beneath it."""
@@ -30,7 +32,11 @@ def distortion_lines(record: Distortion, is_first: bool, methods: tuple[str, ...
                 f"{'':7}{method:<16}{result.kind:<9}{radius!s:>10}  gap {gap:>8}  {time:>7}{unfinished}"
             )
     is_cut = len(methods) == 1 and not all(result.finished for result in record.compare.values())
-    return _lines(cells, is_first, *_notes(record), is_cut and f"{methods[0]} unfinished") + beneath
+    return (
+        _lines(cells, is_first, *_notes(record), is_cut and f"{methods[0]} unfinished")
+        + _changes(record)
+        + beneath
+    )
 
 
 def certification_lines(record: Certification, is_first: bool, methods: tuple[str, ...]) -> list[str]:
@@ -40,7 +46,7 @@ def certification_lines(record: Certification, is_first: bool, methods: tuple[st
         ("time", ">7", duration(record.seconds)),
     ]
     cells += [(method, f"<{max(13, len(method))}", record.compare.get(method)) for method in methods]
-    return _lines(cells, is_first, *_notes(record))
+    return _lines(cells, is_first, *_notes(record)) + _changes(record)
 
 
 def instance_lines(record: Instance, is_first: bool) -> list[str]:
@@ -65,6 +71,13 @@ def _case(record: Distortion | Certification) -> list[Cell]:
 
 def _notes(record: Distortion | Certification) -> tuple[str | None, ...]:
     return assignments(record.parameters or {}), record.reason, record.source
+
+
+def _changes(record: Distortion | Certification) -> list[str]:
+    lines = [f"{'':7}{change}" for change in record.changes or ()]
+    if len(lines) > _MOST_CHANGES + 1:
+        lines[_MOST_CHANGES:] = [f"{'':7}and {len(lines) - _MOST_CHANGES} more features"]
+    return lines
 
 
 def _lines(cells: list[Cell], is_first: bool, *notes: object) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -181,3 +181,13 @@ class Graph:
 
     def extended(self, *nodes: Node) -> "Graph":
         return Graph((*self.nodes, *nodes))
+
+    def after(self, *nodes: Node) -> "Graph":
+        """This graph applied to the last of these nodes, the first of which is the new input."""
+        shift, moved = len(nodes) - 1, list(nodes)
+        for node in self.nodes:
+            if isinstance(node, Affine):
+                moved.append(replace(node, terms=tuple((at + shift, linear) for at, linear in node.terms)))
+            elif isinstance(node, Activation):
+                moved.append(replace(node, source=node.source + shift))
+        return Graph(tuple(moved))

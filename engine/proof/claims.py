@@ -16,6 +16,7 @@ from clearance.query.neighbourhood import Neighbourhood
 from clearance.query.property import Property, conjuncts
 from clearance.query.query import Query
 from clearance.query.robustness import Robustness
+from clearance.query.tabular import Tabular
 from clearance.query.transforms import Transformed
 from clearance.query.transforms.base import Layered
 from clearance.query.writing import expression
@@ -33,6 +34,9 @@ _WORDED = {
     "upper",
     "norm",
     "dtype",
+    "criterion",
+    "row",
+    "measure",
 }
 
 
@@ -103,6 +107,9 @@ class Robust:
             "the claim's arithmetic is not the model's": (
                 question.arithmetic not in (Arithmetic.REAL, network.arithmetic) or near.dtype.kind != "f"
             ),
+            "the claim's schema does not fit its input": isinstance(near, Tabular) and not near.is_consistent,
+            "the claim lacks a value for each output": question.criterion.max_change is not None
+            and len(question.criterion.reference) != network.outputs[0].size,
         }
         if isinstance(network, Transformed):
             whole = network.neighbourhood()
@@ -127,9 +134,8 @@ class Robust:
 
     def sentences(self) -> list[str]:
         question, near = self.question, self.question.neighbourhood
-        alters = f"makes the model predict anything but {question.label}"
-        if question.target is not None:
-            alters = f"makes class {question.target} beat every other class"
+        alters = question.criterion.words(question.label, question.target)
+        row = near.row if isinstance(near, Tabular) else near
         lines = [_transform(question.network)] if isinstance(question.network, Transformed) else []
         if self.is_unreachable:
             lines.append(f"No input in the domain {alters}, in {question.arithmetic} arithmetic.")
@@ -145,8 +151,9 @@ class Robust:
             )
         return [
             *lines,
-            f"Input: {_listed(near.centre)}.",
-            _domain(near),
+            f"Input: {_listed(row.centre)}.",
+            _domain(row),
+            *([_measure(near)] if isinstance(near, Tabular) else []),
             *_settings(question),
             *_settings(near),
         ]
@@ -174,6 +181,14 @@ def _domain(near: Neighbourhood) -> str:
     if np.all(lower == lower[0]) and np.all(upper == upper[0]):
         return f"Domain: {who}, from {lower[0]:g} to {upper[0]:g}."
     return f"Domain: {who}, from {_listed(lower)} to {_listed(upper)}."
+
+
+def _measure(near: Tabular) -> str:
+    measure = near.measure
+    return (
+        f"Sizes count units of {_listed(measure.units)}. {measure.whole.sum():,} of the values are whole "
+        f"numbers, {np.sum(measure.groups >= 0):,} of those in one-hot groups."
+    )
 
 
 def _settings(record: Any) -> Iterator[str]:

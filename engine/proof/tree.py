@@ -268,7 +268,9 @@ class _Tree:
                     rows[place, : len(branches[position].row)] = branches[position].row
                 floors = np.repeat(shared.floors[:, None], len(positions), axis=1)
                 floors[self._sides] = np.maximum(rows, shared.floors[self._sides]).T
-                yield _Batch(np.array(positions), shared, rows, floors[0::2], -floors[1::2])
+                lower, upper, inputs = floors[0::2], -floors[1::2], self._query.graph.neurons[0]
+                lower[inputs], upper[inputs] = self._query.region.snapped(lower[inputs], upper[inputs])
+                yield _Batch(np.array(positions), shared, rows, lower, upper)
 
     def _bounds(
         self, batch: _Batch, layer: int | None, sides: Indices, multipliers: Multipliers, owners: Indices

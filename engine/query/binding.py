@@ -62,13 +62,22 @@ class Binding:
         return Arithmetic(wanted)
 
 
-class JoinedGraph:
-    """The members' nodes in one list, which may be added to. Slot i reads input column `columns[i]`."""
+@dataclass(eq=False)
+class GrowingGraph:
+    nodes: list[Node]
+    # Each is a port with a head, whose `node` is a position in `nodes`.
+    heads: list[Port]
+
+    def add(self, node: Node) -> int:
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+
+class JoinedGraph(GrowingGraph):
+    """The members' nodes in one list. Slot i reads input column `columns[i]`."""
 
     def __init__(self, binding: Binding, columns: Indices) -> None:
-        self.nodes: list[Node] = [Input(int(columns.max()) + 1)]
-        # Each is a port with a head, whose `node` is a position in `nodes`.
-        self.heads: list[Port] = []
+        super().__init__([Input(int(columns.max()) + 1)], [])
         self._binding = binding
         self._columns: list[int] = columns.tolist()
         self._ports: dict[str, list[Port]] = {}
@@ -80,10 +89,6 @@ class JoinedGraph:
                 copies[key] = self._copy(member.network, columns[member.slots])
             for name, ports in member.ports.items():
                 self._ports[name] = [replace(port, node=copies[key][port.node]) for port in ports]
-
-    def add(self, node: Node) -> int:
-        self.nodes.append(node)
-        return len(self.nodes) - 1
 
     def locate(self, variable: Variable) -> Place:
         if variable.tensor in self._binding.first_slots:

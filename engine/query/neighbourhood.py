@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from clearance.arrays import Vector
+from clearance.network.graph import Graph
+from clearance.network.model import Network, Port
 from clearance.options import Norm
 from clearance.query.region import Ball, Region
 
@@ -16,6 +18,9 @@ class Neighbourhood:
     """A flat input and the limits of each feature, as float64 arrays of values that `dtype` can hold.
 
     Limits may be infinite. A feature that may not change has both limits at its value.
+
+    Searches and witnesses use *points* of the neighbourhood. Here they are the model's inputs. A subclass may
+    have coordinates of its own, so only `view` and `input_at` lead from a point to the model.
     """
 
     centre: Vector
@@ -29,6 +34,21 @@ class Neighbourhood:
         """A radius whose region is the whole domain. Infinite if that has no end."""
         rooms = np.maximum(self.upper - self.centre, self.centre - self.lower)
         return float(np.linalg.norm(rooms, float(self.norm))) * (1 + 1e-9)
+
+    def view(self, network: Network) -> tuple[Graph, Port]:
+        """The model as a graph on points, and its output there."""
+        return network.graph, network.outputs[0]
+
+    def input_at(self, point: Vector) -> Vector:
+        return point
+
+    def point_of(self, values: Vector) -> Vector:
+        """The point that stands for an input of the model."""
+        return values
+
+    def pinned(self, point: Vector) -> "Neighbourhood":
+        """The part in which only continuous changes are left to make, the others being this point's."""
+        return self
 
     def region(self, radius: float) -> Region:
         """Every real point of the domain within the radius."""

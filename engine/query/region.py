@@ -1,10 +1,11 @@
-"""Sets of inputs: a box, or the part of a box within a distance of its centre."""
+"""Sets of inputs: a box, or the part of a box within a distance of its centre, perhaps with whole values."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from clearance.arrays import Vector
+from clearance.arrays import Indices, Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +15,49 @@ class Ball:
     centre: Vector
     radius: float
 
+    def leeway(self, lower: Matrix, upper: Matrix) -> Matrix:
+        """For columns of boxes, at least how far each input can be from the centre, given the others' limits."""
+        centre = self.centre[:, None]
+        spent = abs(np.clip(centre, lower, upper) - centre)
+        total = spent.sum(axis=0)
+        return np.asarray(self.radius - (total - spent) + 2.0**-30 * (self.radius + total))
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """An input with a positive scale is a whole number once multiplied by it.
+
+    Of the inputs that share a group, numbered from 0, at most one is then 1 and the others are 0.
+    """
+
+    scales: Vector
+    groups: Indices
+
+    @cached_property
+    def inputs(self) -> Indices:
+        return np.flatnonzero(self.scales)
+
+    @cached_property
+    def members(self) -> list[Indices]:
+        return [np.flatnonzero(self.groups == group) for group in np.unique(self.groups[self.groups >= 0])]
+
+    def counts(self, lower: Matrix, upper: Matrix) -> tuple[Matrix, Matrix]:
+        """The least and greatest whole number in columns of limits. Rounding a product never passes one."""
+        return np.ceil(lower * self.scales[:, None]), np.floor(upper * self.scales[:, None])
+
+    def rounded(self, lower: Matrix, upper: Matrix) -> tuple[Matrix, Matrix]:
+        """Columns of limits, drawn in to the values that the lattice allows. They cross if there is none."""
+        (least, most), own = self.counts(lower, upper), self.inputs
+        for members in self.members:
+            most[members] = np.minimum(most[members], 1 - least[members].sum(axis=0) + least[members])
+        scales, lower, upper = self.scales[own, None], lower.copy(), upper.copy()
+        low, high = least[own] / scales, most[own] / scales
+        # Only a power of two divides exactly.
+        doubt = (np.frexp(scales)[0] != 0.5) * 2.0**-52
+        lower[own] = np.maximum(lower[own], low - doubt * abs(low))
+        upper[own] = np.minimum(upper[own], high + doubt * abs(high))
+        return lower, upper
+
 
 @dataclass(frozen=True, eq=False)
 class Region:
@@ -22,6 +66,8 @@ class Region:
     lower: Vector
     upper: Vector
     ball: Ball | None = None
+    # Anything that ignores it only covers more points.
+    lattice: Lattice | None = None
 
     @property
     def centre(self) -> Vector:
@@ -30,3 +76,15 @@ class Region:
     @property
     def is_empty(self) -> bool:
         return bool(np.any(self.lower > self.upper))
+
+    def snapped(self, lower: Matrix, upper: Matrix) -> tuple[Matrix, Matrix]:
+        """Columns of limits on the inputs, less the ends that hold no point of the lattice within the ball."""
+        if self.lattice is None:
+            return lower, upper
+        lower, upper = self.lattice.rounded(lower, upper)
+        if self.ball is None:
+            return lower, upper
+        leeway = np.where(self.lattice.scales[:, None] > 0, self.ball.leeway(lower, upper), np.inf)
+        centre = self.ball.centre[:, None]
+        leeway += 2.0**-50 * abs(centre)
+        return self.lattice.rounded(np.maximum(lower, centre - leeway), np.minimum(upper, centre + leeway))

@@ -1,7 +1,7 @@
 """Robustness as a query: can a change within some radius alter the prediction?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,25 +15,32 @@ from clearance.network.heads import HEAD_TIE_MARGIN, SIGMOID_ERROR
 from clearance.network.maps import Dense
 from clearance.network.model import Head, Network
 from clearance.options import Arithmetic, Norm
+from clearance.query.criterion import Criterion
 from clearance.query.formula import All, AnyOf, Atom, Formula, binding_atoms, shortfall
 from clearance.query.neighbourhood import Neighbourhood
 from clearance.query.query import Query, Witness, with_atoms
+from clearance.query.thresholds import with_output_rows
+
+ARGMAX = Criterion()
 
 
-def prediction(network: Network, point: Vector) -> int:
-    """The first largest entry of the model's first output."""
-    return int(np.argmax(network.run(point)[network.outputs[0].name]))
+def scores_at(network: Network, values: Vector) -> Vector:
+    return network.run(values)[network.outputs[0].name].ravel()
 
 
 @dataclass(frozen=True, eq=False)
 class Robustness:
-    """The prediction is altered when it is not `label` or, with a target, when that beats every other class."""
+    """The prediction is altered when it is not `label` or, with a target, when that beats every other class.
+
+    The criterion may ask for more than that, or for something else.
+    """
 
     network: Network
     neighbourhood: Neighbourhood
     label: int
     target: int | None
     arithmetic: Arithmetic
+    criterion: Criterion = ARGMAX
 
     def query(self, radius: float) -> Query:
         graph, formula = self._alteration
@@ -44,18 +51,24 @@ class Robustness:
         admissible = self.neighbourhood.admissible(point, radius)
         if admissible is None:
             return None
+        values = self.neighbourhood.input_at(admissible)
         for optimised in (True, False):
-            tensors = self.network.run(admissible, optimised=optimised)
-            if not self._is_altered(tensors[self.network.outputs[0].name].ravel()):
+            tensors = self.network.run(values, optimised=optimised)
+            if not self.criterion.is_met(tensors[self.network.outputs[0].name], self.label, self.target):
                 return None
         return Witness(admissible, tensors)
 
     def predicted(self, tensors: Mapping[str, NDArray[Any]]) -> int:
-        return int(np.argmax(tensors[self.network.outputs[0].name]))
+        return self.criterion.predicted(tensors[self.network.outputs[0].name])
+
+    def pinned(self, point: Vector) -> "Robustness":
+        """The same question, with every discrete change already made as at this point."""
+        space = self.neighbourhood.pinned(point)
+        return self if space is self.neighbourhood else replace(self, neighbourhood=space)
 
     def misclassification(self) -> Witness | None:
         """The input itself, if the model does not give it its label to begin with."""
-        tensors = self.network.run(self.neighbourhood.centre)
+        tensors = self.network.run(self.neighbourhood.input_at(self.neighbourhood.centre))
         return None if self.predicted(tensors) == self.label else Witness(self.neighbourhood.centre, tensors)
 
     def linear_estimate(self) -> tuple[float, float]:
@@ -69,16 +82,12 @@ class Robustness:
         gap = float(shortfall(formula, values[-1])[0])
         return gap, gap / rate if 0 < gap < rate * 1e30 else 1e-3 * float(abs(space.centre).max() or 1)
 
-    def _is_altered(self, scores: Vector) -> bool:
-        if not np.all(np.isfinite(scores)):
-            return False
-        if self.target is None:
-            return int(np.argmax(scores)) != self.label
-        return bool(np.all(scores[self.target] > np.delete(scores, self.target)))
-
     @cached_property
     def _alteration(self) -> tuple[Graph, Formula]:
-        port, graph = self.network.outputs[0], self.network.graph
+        graph, port = self.neighbourhood.view(self.network)
+        if self.criterion != ARGMAX:
+            rows = self.criterion.rows(port, self.label, self.target)
+            return with_output_rows(graph, port, rows, self.arithmetic)
         node, tie = port.node, 0.0
         if port.head is Head.SIGMOID and self.arithmetic is not Arithmetic.REAL:
             # Sigmoids saturate, so two outputs can tie although their logits are far apart.

@@ -5,7 +5,7 @@ Each rewrite may admit more points than the row did, and never fewer.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import cache
@@ -15,13 +15,30 @@ import numpy as np
 from clearance.arrays import Indices
 from clearance.errors import QueryError
 from clearance.network.functions import Function
-from clearance.network.graph import Activation, Affine
+from clearance.network.graph import Activation, Affine, Graph
 from clearance.network.heads import head_error, tie_margin
 from clearance.network.maps import Sparse
 from clearance.network.model import Head, Port
-from clearance.query.binding import JoinedGraph
+from clearance.options import Arithmetic
+from clearance.query.atoms import atoms_of
+from clearance.query.binding import GrowingGraph
 from clearance.query.floats import neighbours
-from clearance.query.rows import ALWAYS, NEVER, NO_HEAD, ONE, ZERO, Place, Row, Rows, Slack, grouped, make_row
+from clearance.query.formula import Formula
+from clearance.query.query import with_atoms
+from clearance.query.rows import (
+    ALWAYS,
+    NEVER,
+    NO_HEAD,
+    ONE,
+    ZERO,
+    Place,
+    Row,
+    Rows,
+    Slack,
+    grouped,
+    make_row,
+    transformed,
+)
 
 # A logit further than this below the largest may give an output that floating point cannot tell from others.
 _REACH = 64
@@ -30,8 +47,23 @@ _LEAST_PROBABILITY = Fraction(1, 2**800)
 _DIGITS = Context(prec=60)
 
 
+def output_row(port: Port, weights: Mapping[int, float], constant: Fraction, strict: bool) -> Rows:
+    """Some entries of one output, weighted, and a constant add up to at most zero."""
+    head = 0 if port.head else NO_HEAD
+    terms = {Place(port.node, port.start + entry, head): Fraction(w) for entry, w in weights.items()}
+    return make_row(terms, constant, strict)
+
+
+def with_output_rows(graph: Graph, port: Port, rows: Rows, arithmetic: Arithmetic) -> tuple[Graph, Formula]:
+    """A query's graph and formula for rows that `output_row` made."""
+    growing = GrowingGraph(list(graph.nodes), [port])
+    rows = transformed(rows, Heads(growing, exact=arithmetic is Arithmetic.REAL).removed)
+    atoms, formula = atoms_of(rows, growing.nodes)
+    return with_atoms(Graph(tuple(growing.nodes)), atoms), formula
+
+
 class Heads:
-    def __init__(self, graph: JoinedGraph, *, exact: bool) -> None:
+    def __init__(self, graph: GrowingGraph, *, exact: bool) -> None:
         self._graph = graph
         self._exact = exact
         # Nodes and rows that several comparisons may need are built once.

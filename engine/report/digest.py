@@ -23,7 +23,7 @@ from clearance.display import (
 from clearance.records import CertifyStatus, Distortion, DistortionStatus, Instance, Verdict
 from clearance.runs.results import Results
 
-MOST_WITNESSES = 12
+MOST_WITNESSES = MOST_CHANGES = 12
 MOST_ROWS = 1000
 
 
@@ -91,12 +91,18 @@ class Digest:
         return self.kind != "batch" and record.witness_file is not None and record.status != "misclassified"
 
     def _shown(self, record: Any) -> Shown:
+        title = record.source or f"Input {record.index}"
+        title += "" if record.label is None else f": {record.label} becomes {record.adversarial_label}"
+        if record.changes is not None:
+            size = at_most(record.upper) if self.kind == "distortion" else f"at most {number(record.radius)}"
+            cells = [change.cells for change in record.changes]
+            return Shown(title, f"{size} units", {}, cells[:MOST_CHANGES], len(cells[MOST_CHANGES:]))
         drawn = pictures(record.original, record.witness)
         rows, others = ([], 0) if drawn else changes(record.original, record.witness)
         names = self.run.get("feature_names")
         change = record.witness.astype(float).ravel() - record.original.ravel()
         return Shown(
-            f"{record.source or f'Input {record.index}'}: {record.label} becomes {record.adversarial_label}",
+            title,
             assignments(record.parameters)
             if record.parameters
             else at_most(record.upper)

@@ -128,6 +128,8 @@ class Results:
         values, kind = json.loads(line), _RECORDS[self.kind]
         values["witness_file"], values["witness"] = values["witness"], None
         values |= {name: word(values[name]) for name, word in _WORDS.items() if values.get(name) is not None}
+        if values.get("changes") is not None:
+            values["changes"] = tuple(records.Change(**change) for change in values["changes"])
         if kind is Certification:
             values["status"] = records.CertifyStatus(values["status"])
             values["compare"] = {

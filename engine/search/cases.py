@@ -35,7 +35,7 @@ class _Cases:
         # Leave the choices out. Either that is refuted too, or its solution shows which choice matters.
         mark = self._task.trace.mark()
         relaxed = replace(
-            self._task, query=replace(self._task.query, formula=All(branch.atoms), replay=_accept)
+            self._task, query=replace(self._task.query, formula=All(branch.atoms), replay=accept)
         )
         try:
             if self._search(relaxed, replace(branch, choices=())):
@@ -72,5 +72,6 @@ class _Cases:
         return all(closed)
 
 
-def _accept(point: Vector) -> Witness:
+def accept(point: Vector) -> Witness:
+    """In place of a replay, for a relaxed query whose solutions only guide the search."""
     return Witness(point, {})

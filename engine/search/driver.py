@@ -136,13 +136,14 @@ def _description(problem: Robustness, witness: Witness | None) -> dict[str, Any]
     """The fields that both kinds of record share."""
     ports = problem.network.inputs
     shape = ports[0].shape if len(ports) == 1 else (-1,)
+    space, has_classes = problem.neighbourhood, problem.criterion.max_change is None
     fields = {
-        "label": problem.label,
+        "label": problem.label if has_classes else None,
         "target": problem.target,
         "norm": problem.neighbourhood.norm,
         "arithmetic": problem.arithmetic,
-        "adversarial_label": problem.predicted(witness.tensors) if witness else None,
-        "witness": np.reshape(witness.point, shape).astype(problem.neighbourhood.dtype) if witness else None,
+        "adversarial_label": problem.predicted(witness.tensors) if witness and has_classes else None,
+        "witness": np.reshape(space.input_at(witness.point), shape).astype(space.dtype) if witness else None,
     }
     if isinstance(problem.network, Transformed):
         return fields | problem.network.description(witness.point if witness else None)

@@ -142,7 +142,8 @@ def _suits_elimination(bounds: Bounds) -> bool:
 def _encodings(backend: Backend, task: Task, branch: Branch) -> Iterator[Encoded]:
     """The eliminated form is quicker, but looser: each of its rows pays for shared error terms separately."""
     bounds, atoms = branch.bounds, branch.atom_neurons
-    if not backend.exact and not branch.choices and branch.atoms and _suits_elimination(bounds):
+    is_plain = branch.atoms and not branch.choices and not bounds.region.lattice
+    if not backend.exact and is_plain and _suits_elimination(bounds):
         yield reluplex.encode(eliminate(bounds, atoms, task.deadline), atoms)
     yield layered.encode(bounds, _formula(branch), task.deadline, minimise=True)
 

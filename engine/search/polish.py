@@ -32,11 +32,15 @@ def polish(problem: Robustness, point: Vector, tolerance: float, deadline: Deadl
     At one radius, the least shortfall around the point is found by LP. The secant method then finds the radius
     at which that is just below zero: the minimum itself lies on a tie, where the runtime may go either way.
     """
+    whole, problem = problem, problem.pinned(point)
     space = problem.neighbourhood
+    if problem is not whole and (witness := problem.replay(space.centre)):
+        yield witness
+        return
     radius = nearest = space.distance(point)
     query = problem.query(radius)
     goal = _nearest_goal(query, point)
-    improve = _improver(query, goal, deadline)
+    improve = improver(query, goal, deadline)
     clearance, previous = 1e-7 * (4 * radius + float(abs(point).max())), None
     for _ in range(_RADIUS_STEPS):
         point = improve(problem.query(radius), space.pulled_in(point, radius))
@@ -58,6 +62,7 @@ def polish(problem: Robustness, point: Vector, tolerance: float, deadline: Deadl
 
 def rounding_allowance(problem: Robustness, point: Vector, deadline: Deadline) -> float:
     """To first order, how much nearer than this witness the error terms alone could alter the prediction."""
+    problem = problem.pinned(point)
     radius = problem.neighbourhood.distance(point)
     query = problem.query(radius)
     goal = _nearest_goal(query, point)
@@ -92,15 +97,15 @@ def _sensitivity(problem: Robustness, goal: Formula, point: Vector) -> tuple[flo
     return float(gradient[:, 0] @ (inner - outer)[:, 0]) / (0.001 * radius or math.inf), at_nodes
 
 
-def _improver(query: Query, goal: Formula, deadline: Deadline) -> Callable[[Query, Vector], Vector]:
+def improver(query: Query, goal: Formula, deadline: Deadline) -> Callable[[Query, Vector], Vector]:
     """A function that lowers the goal's shortfall from a point, within a region no larger than this query's."""
     if (
         query.graph.is_piecewise_linear
         and query.graph.neuron_count - query.graph.input_size < 10 * _MOST_ROWS
     ):
         bounds = propagate(Bounds.unknown(query.graph, query.region, Arithmetic.REAL), deadline)
-        if bounds.unstable.sum() <= _MOST_ROWS:
-            parts = (goal,) if isinstance(goal, Atom) else goal.parts
+        parts = (goal,) if isinstance(goal, Atom) else goal.parts
+        if bounds.unstable.sum() <= _MOST_ROWS and all(isinstance(part, Atom) for part in parts):
             atoms = np.unique([query.atoms.start + part.index for part in parts if isinstance(part, Atom)])
             reduced = eliminate(bounds, atoms, deadline)
             return lambda query, point: _walk_linear_regions(query, reduced, atoms, point, deadline)

@@ -1,8 +1,11 @@
 """Which complete search takes a query."""
 
+from functools import partial
+
 from clearance.errors import InputError
-from clearance.options import SearchOptions
+from clearance.options import Encoding, SearchOptions
 from clearance.search import dual_ascent, input_split, relu_split
+from clearance.search.integers import close_on_lattice
 from clearance.search.task import Branch, Search, Task
 from clearance.solvers.backends import check_pairing
 
@@ -19,7 +22,8 @@ def choose_search(options: SearchOptions) -> Search:
         from clearance.search.outside import outside_search  # Most runs never need it.
 
         return outside_search(options)
-    return _by_shape if options.solver == "auto" and options.encoding is None else relu_split.search
+    search = _by_shape if options.solver == "auto" and options.encoding is None else relu_split.search
+    return search if options.encoding is Encoding.LP else partial(close_on_lattice, search)
 
 
 def _by_shape(task: Task, branch: Branch) -> bool:

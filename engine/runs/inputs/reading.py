@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
@@ -18,6 +18,7 @@ from clearance.errors import InputError
 from clearance.options import Channels
 from clearance.runs.inputs import images, stored
 from clearance.runs.inputs.layout import Shape, arranged, fits
+from clearance.runs.inputs.schema import matched
 from clearance.runs.inputs.stored import Array
 from clearance.runs.inputs.tables import LABEL_HEADINGS, Table
 
@@ -74,11 +75,12 @@ def read_inputs(
     label_column: str | None,
     channels: Channels | None,
     columns: Sequence[str] | None = None,
+    features: tuple[str, ...] | None = None,
 ) -> Inputs:
-    """Inputs for a model whose input has the given shape."""
+    """Inputs for a model whose input has the given shape. A schema's `features` pick columns that have names."""
     is_image = False
     if not isinstance(data, str | os.PathLike):
-        inputs = Inputs("the inputs", as_array(data, "the inputs"))
+        inputs = Inputs("the inputs", as_array(_by_name(data, features, math.prod(model)), "the inputs"))
     else:
         path, member = _split(data)
         if path.is_dir():
@@ -94,7 +96,7 @@ def read_inputs(
                         str(path), stored.read_npz(stream, member, lambda shape: fits(shape, model))
                     )
                 elif (values := _plain_array(stream, start)) is None:
-                    inputs = _from_table(str(path), stream, math.prod(model), label_column, columns)
+                    inputs = _from_table(str(path), stream, math.prod(model), label_column, columns, features)
                 else:
                     is_bytes = stored.is_idx(start) and values.dtype == np.uint8
                     inputs = Inputs(str(path), values, white=255 if is_bytes else None)
@@ -158,6 +160,17 @@ def as_array(data: object, name: str) -> Array:
     return values
 
 
+def _by_name(data: Any, features: tuple[str, ...] | None, size: int) -> object:
+    """The named columns of a pandas frame, or entries of one of its rows."""
+    headings = list(data.axes[-1]) if features and hasattr(data, "iloc") else []
+    if not features or not any(isinstance(heading, str) for heading in headings):
+        return data
+    try:
+        return data.take(matched(features, [*map(str, headings)], size), axis=data.ndim - 1)
+    except InputError as error:
+        raise InputError(f"the inputs: {error}") from None
+
+
 def _split(data: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """`data.npz:x_test` names one array of an archive."""
     file, _, member = os.fspath(data).rpartition(":")
@@ -183,10 +196,19 @@ def _from_images(path: Path, files: list[Path], model: Shape) -> Inputs:
 
 
 def _from_table(
-    name: str, stream: IO[bytes], size: int, label_column: str | None, chosen: Sequence[str] | None
+    name: str,
+    stream: IO[bytes],
+    size: int,
+    label_column: str | None,
+    chosen: Sequence[str] | None,
+    named: tuple[str, ...] | None,
 ) -> Inputs:
     table = Table(stream, size)
     columns = _data_columns(table) if chosen is None else [_column(table, heading) for heading in chosen]
+    if named and chosen is None and table.header and not all(map(str.isdigit, table.header[1:-1] or "-")):
+        columns, chosen = matched(named, table.header, size), named
+        if len(named) != size:
+            raise InputError(f"the schema lists {len(named):,} columns, but the model takes {size:,} values")
     label = _label_column(table, label_column)
     if label_column is None and label in columns and len(columns) == size:
         # The model has room for this column. Only a heading that no feature would have says otherwise.

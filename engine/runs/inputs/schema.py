@@ -1,0 +1,211 @@
+"""A schema in TOML: what each feature of a tabular model is called, and how it may change."""
+
+import difflib
+import math
+import os
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clearance.arrays import Indices, Mask, Matrix, Vector
+from clearance.errors import InputError
+from clearance.query.tabular import Measure
+from clearance.records import Change
+from clearance.runs.inputs import stored
+
+Description = str | os.PathLike[str] | Mapping[str, Any]
+
+MAX_BYTES = 2**24
+
+_CHANGES = ("any", "up", "down", "fixed")
+_KINDS = {float: "a number", bool: "true or false", str: "text in quotes", dict: "a table"}
+_FEATURE = {"unit": float, "min": float, "max": float, "integer": bool, "group": str, "change": str}
+_GROUP = {"unit": float, "change": str, "optional": bool}
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Features in the model's order."""
+
+    names: tuple[str, ...]
+    lower: Vector
+    upper: Vector
+    may_fall: Mask
+    may_rise: Mask
+    measure: Measure
+    group_names: tuple[str, ...]
+
+    def check(self, source: str, indices: Indices, points: Matrix) -> None:
+        """Refuse the first of these rows that the schema does not allow."""
+        measure = self.measure
+        with np.errstate(over="ignore"):
+            least, most = self.lower.astype(points.dtype), self.upper.astype(points.dtype)
+        is_outside = (points < least) | (points > most)
+        for row, column in np.argwhere(is_outside | (measure.whole & (points != np.rint(points))))[:1]:
+            limits = f"from {self.lower[column]:.10g} to {self.upper[column]:.10g}"
+            raise InputError(
+                f"{source}: row {indices[row]} (counted from 0), column {self.names[column]!r}, is "
+                f"{points[row, column]!s}, but the schema allows only "
+                f"{f'values {limits}' if is_outside[row, column] else 'whole numbers'}; correct one of them"
+            )
+        for group, name in enumerate(self.group_names):
+            members = np.flatnonzero(measure.groups == group)
+            counts = points[:, members].sum(axis=1)
+            for row in np.flatnonzero((counts > 1) | (counts < 1 - measure.optional[members[0]]))[:1]:
+                remedy = (
+                    "keep one" if counts[row] else f"if none is a category, set optional in [groups.{name}]"
+                )
+                columns = members[points[row, members] == 1] if counts[row] else members
+                raise InputError(
+                    f"{source}: row {indices[row]} (counted from 0) has {counts[row]:g} ones in the group "
+                    f"{name!r}, in columns {', '.join(repr(self.names[at]) for at in columns[:8])}; {remedy}"
+                )
+
+    def changes(self, original: Matrix, witness: Matrix) -> tuple[Change, ...]:
+        """The dearest first. A group counts as one feature, whose values are the names of its columns."""
+        before, after, groups = original.ravel(), witness.ravel(), self.measure.groups
+        found: dict[object, Change] = {}
+        for at in np.argsort(-abs(after.astype(float) - before) / self.measure.units, kind="stable"):
+            if before[at] == after[at]:
+                break
+            if groups[at] < 0:
+                # The shortest decimal that the model's type reads as the same number.
+                shown = (
+                    int(row[at]) if self.measure.whole[at] else float(str(row[at])) for row in (before, after)
+                )
+                found[at] = Change(self.names[at], *shown)
+            else:
+                hot = (np.flatnonzero((groups == groups[at]) & (row == 1)) for row in (before, after))
+                name = self.group_names[groups[at]]
+                found[name] = Change(name, *(self.names[ones[0]] if len(ones) else None for ones in hot))
+        return tuple(found.values())
+
+
+def read_schema(source: Description) -> Schema:
+    """From a file, or from a mapping with the same structure."""
+    if isinstance(source, Mapping):
+        try:
+            return _schema(source)
+        except InputError as error:
+            raise InputError(f"the schema: {error}") from None
+    with stored.opened(Path(source)) as stream:
+        if len(content := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB for a schema")
+        try:
+            return _schema(tomllib.loads(content.decode("utf-8-sig")))
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"a schema is TOML in UTF-8, and this is not: {error}") from None
+
+
+def _schema(document: Mapping[str, Any]) -> Schema:
+    document = _entries(document, {"features": object, "groups": dict}, "the top level")
+    features = {name: _entries(table, _FEATURE, f"column {name!r}") for name, table in _named(document)}
+    group_names = tuple(dict.fromkeys(entry["group"] for entry in features.values() if "group" in entry))
+    groups = {}
+    for name, table in document.get("groups", {}).items():
+        groups[name] = _entries(table, _GROUP, f"group {name!r}")
+        if name not in group_names:
+            raise InputError(f"no column is in the group {name!r}; {suggestion(name, group_names)}")
+    columns = []
+    for name, own in features.items():
+        entry = {"unit": 1.0, "min": -math.inf, "max": math.inf, "integer": False, "change": "any"}
+        entry |= {"group": None, "optional": False} | groups.get(own.get("group", ""), {}) | own
+        if entry["group"] is not None:
+            entry |= {"integer": True, "min": max(entry["min"], 0), "max": min(entry["max"], 1)}
+        if not entry["min"] <= entry["max"]:
+            raise InputError(
+                f"column {name!r}: its min, {entry['min']:g}, is above its max, {entry['max']:g}"
+            )
+        columns.append(entry)
+
+    def gathered(key: str, kind: type) -> Any:
+        return np.array([entry[key] for entry in columns], kind)
+
+    change = gathered("change", str)
+    numbers = [-1 if entry["group"] is None else group_names.index(entry["group"]) for entry in columns]
+    return Schema(
+        tuple(features),
+        gathered("min", float),
+        gathered("max", float),
+        np.isin(change, ("any", "down")),
+        np.isin(change, ("any", "up")),
+        Measure(
+            gathered("unit", float), gathered("integer", bool), np.array(numbers), gathered("optional", bool)
+        ),
+        group_names,
+    )
+
+
+def _named(document: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Features are tables under their names, or a list of tables that each have a `name`."""
+    features = document.get("features")
+    if features and isinstance(features, Mapping):
+        return [(str(name), table) for name, table in features.items()]
+    if not features or not isinstance(features, list):
+        raise InputError("it lists no features; write [features], then a line such as age = { unit = 5 }")
+    named = []
+    for position, table in enumerate(features):
+        if not isinstance(table, Mapping) or not isinstance(table.get("name"), str):
+            raise InputError(f'feature {position} (counted from 0) has no name; give it name = "..."')
+        named.append((table["name"], {key: value for key, value in table.items() if key != "name"}))
+    for name, count in Counter(name for name, _ in named).items():
+        if count > 1:
+            raise InputError(f"column {name!r} is listed {count} times; keep one")
+    return named
+
+
+def _entries(table: Any, kinds: Mapping[str, type], where: str) -> dict[str, Any]:
+    """A table's keys in lower case, with values of the right kinds."""
+    if not isinstance(table, Mapping):
+        raise InputError(f"{where} must be a table, such as {{ unit = 5 }}")
+    entries = {}
+    for written, value in table.items():
+        if (kind := kinds.get(key := str(written).lower())) is None:
+            advice = f'write change = "{key}"' if key in _CHANGES else suggestion(key, tuple(kinds))
+            raise InputError(f"{where} has the unknown key {written!r}; {advice}")
+        if key in entries:
+            raise InputError(f"{where} has the key {key} twice; keep one")
+        value = value.item() if isinstance(value, np.generic) else value
+        value = float(value) if kind is float and type(value) is int and abs(value) < 1e300 else value
+        if not isinstance(value, kind) or value != value:
+            raise InputError(f"{where}: {key} must be {_KINDS[kind]}, not {value!r:.40}")
+        if key == "unit" and not 1e-30 <= value <= 1e30:  # type: ignore[operator]
+            raise InputError(f"{where}: its unit, {value:g}, must be positive, from 1e-30 to 1e30")
+        if key == "change" and (value := str(value).lower()) not in _CHANGES:
+            raise InputError(f"{where}: change must be one of {', '.join(_CHANGES)}, not {value!r:.40}")
+        entries[key] = value
+    return entries
+
+
+def suggestion(word: str, known: tuple[str, ...]) -> str:
+    close = difflib.get_close_matches(word, known, 1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known[:12]) or 'none'}"
+
+
+def matched(names: tuple[str, ...], headings: list[str], size: int) -> list[int]:
+    """Where each of a schema's features is among a table's headings, for a model of this many values."""
+    folded = [heading.strip().casefold() for heading in headings]
+    places = [
+        [at for at, heading in enumerate(headings) if heading == name]
+        or [at for at, heading in enumerate(folded) if heading == name.strip().casefold()]
+        for name in names
+    ]
+    taken = {at for found in places for at in found}
+    spare = tuple(heading for at, heading in enumerate(headings) if heading and at not in taken)
+    for name, found in zip(names, places, strict=True):
+        if len(found) > 1:
+            raise InputError(f"its header row has the column {name!r} {len(found)} times; keep one")
+        if not found:
+            advice = suggestion(name, spare) if spare else "add it, or take it out of the schema"
+            raise InputError(f"its header row has no column {name!r}, which the schema lists; {advice}")
+    if len(names) < size and spare:
+        raise InputError(
+            f"the schema lists {len(names)} of the model's {size} features, and lacks these columns of the "
+            f"header row: {', '.join(map(repr, spare[:12]))}; add what the model takes"
+        )
+    return [found[0] for found in places]
