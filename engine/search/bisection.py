@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 from clearance.arrays import Vector
 from clearance.attacks.descent import attack
-from clearance.bounds.state import PossibleOverflow
+from clearance.bounds.propagation import propagate
+from clearance.bounds.state import Bounds, PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.options import Settings
 from clearance.proof.trace import Trace
@@ -22,8 +23,10 @@ from clearance.search.polish import polish, rounding_allowance
 from clearance.search.relaxations import RELAXATIONS
 from clearance.search.task import Found, Task
 
-# The share of the time, and the most seconds, that the first probe under the witness gets.
-_FIRST_SHARE, _FIRST_SECONDS = 0.05, 6.0
+# Up to so many unstable neurons, a probe straight under the witness gets this share of the time.
+_FIRST_SHARES = ((130, 0.4), (400, 0.05))
+# With no time-out the climb is planned as if there were this one, so that Ctrl-C still finds a good bracket.
+_PATIENCE = 120.0
 # Each rung of the climb should take about this many times as long as the last.
 _CLIMB = 6.0
 
@@ -58,7 +61,7 @@ class _Bisection:
         self._start_from_relaxation()
         if self.settings.search.attack:
             self._attack()
-        # The (radius, seconds) of the last two proofs, and of the lowest probe that outran its share of the time.
+        # The (radius, seconds) of the last two proofs, and of the last probe that outran its time.
         rungs, too_dear = [(bracket.lower, 0.0)], (math.inf, 0.0)
         setbacks = 0
         while not bracket.is_minimal(tolerance) and bracket.lower < bracket.cap:
@@ -67,7 +70,12 @@ class _Bisection:
             if radius <= bracket.lower:
                 return
             if too_dear[0] == math.inf:
-                seconds = min(seconds * _FIRST_SHARE, _FIRST_SECONDS)
+                seconds = min(seconds, _PATIENCE)
+                if share := self._first_share(radius):
+                    seconds *= share
+                else:
+                    too_dear = radius, seconds
+                    continue
             else:
                 radius, seconds = _next_rung(rungs, too_dear, radius, seconds)
             clock = Deadline(seconds, within=self.deadline)
@@ -79,6 +87,20 @@ class _Bisection:
             setbacks = setbacks + 1 if verdict in (Verdict.SAT, Verdict.UNKNOWN) else 0
         if bracket.witness is None and math.isfinite(bracket.lower):
             bracket.reason = Reason.RADIUS_CAP
+
+    def _first_share(self, radius: float) -> float:
+        query = self.bracket.problem.query(radius)
+        graph, unstable = query.graph, 0
+        # With few inputs that can move, the number of neurons says little.
+        if (
+            graph.neuron_count - graph.input_size > _FIRST_SHARES[0][0]
+            and (query.region.lower < query.region.upper).sum() > 20
+        ):
+            with suppress(PossibleOverflow):
+                unstable = propagate(
+                    Bounds.unknown(graph, query.region, query.arithmetic), self.deadline
+                ).unstable.sum()
+        return next((share for most, share in _FIRST_SHARES if unstable <= most), 0.0)
 
     def _start_from_relaxation(self) -> None:
         relaxed = Bracket(self.bracket.problem)

@@ -1,0 +1,61 @@
+"""Tightening, threads and case splitting in the simplex search."""
+
+import numpy as np
+import pytest
+
+import clearance
+from clearance.bounds.state import Bounds
+from clearance.deadline import Deadline
+from clearance.options import Arithmetic, Norm, SearchOptions
+from clearance.query.neighbourhood import Neighbourhood
+from clearance.query.robustness import Robustness
+from clearance.search.relu_split import refinement
+from clearance.search.relu_split.tightening import tighten_layers
+from clearance.search.task import Branch, Task
+from support.models import mlp, random_mlp
+from support.queries import stated
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_deep_enough_tightening_finds_the_true_range(threads):
+    network = clearance.load(random_mlp(3, [2, 10, 8, 8, 2]))
+    space = Neighbourhood(np.zeros(2), np.full(2, -1.0), np.ones(2), Norm.INF, np.dtype("float32"))
+    query = Robustness(network, space, 0, None, Arithmetic.REAL).query(1.0)
+    task = Task(query, SearchOptions(threads=threads), Deadline())
+    root = task.propagated(Branch(0, Bounds.unknown(query.graph, query.region, query.arithmetic)))
+    bounds = tighten_layers(task, root, depth=100).bounds
+
+    grid = np.reshape(np.meshgrid(*[np.linspace(-1, 1, 401)] * 2), (2, -1))
+    values = query.graph.evaluate(grid)
+    seen = np.vstack([grid, *(values[node.source] for node in query.graph.activations.values())])
+    least, most = seen.min(axis=1), seen.max(axis=1)
+    assert np.all((bounds.lower <= least) & (most <= bounds.upper))
+    assert np.abs(np.r_[bounds.lower - least, bounds.upper - most][np.tile(bounds.unstable, 2)]).max() < 0.02
+    assert bounds.unstable.sum() < root.bounds.unstable.sum()
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_restarts_and_threads_give_the_same_answer_and_a_proof_that_checks(jobs, monkeypatch, tmp_path):
+    model, x = random_mlp(5, [30, 30, 30, 30, 3]), np.zeros(30, np.float32)
+    plain = clearance.min_distortion(model, x, solver="simplex", compare="none", jobs=1)
+    monkeypatch.setattr(refinement, "_FIRST_ALLOWANCE", 1e-4)
+    monkeypatch.setattr("clearance.solvers.simplex.tree._BURST_WORK", 1e-4)
+    found = clearance.min_distortion(
+        model, x, solver="simplex", compare="none", jobs=jobs, certificates=tmp_path
+    )
+    assert plain.status == found.status == "minimal"
+    assert max(plain.lower, found.lower) <= min(plain.upper, found.upper)
+    (certificate,) = tmp_path.iterdir()
+    assert clearance.check(certificate, model)
+
+
+def test_choices_that_have_no_bearing_are_not_enumerated():
+    # Thirty free choices, then one that only a search refutes: y = relu(x) - relu(x) + x0 - x0 is zero.
+    first = np.zeros((2, 31))
+    first[:, 30] = 1
+    network = clearance.load(mlp([first, [[1, -1]]], [[-0.5, -0.5], [0]]))
+    free = [
+        f"(or (and (>= X[{i}] 0.1) (<= (+ X[{i}] X[30]) 0.9)) (>= (- X[{i}] X[30]) 0.5))" for i in range(30)
+    ]
+    query = stated(network, *free, "(or (>= Y[0] 0.01) (<= Y[0] -0.01))")
+    assert clearance.verify(network, query, solver="simplex", attack=False, timeout=60).verdict == "unsat"
