@@ -1,5 +1,6 @@
 """The choices that users make, as frozen values. Imports nothing heavy, so that `--help` is quick."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -15,6 +16,10 @@ class Arithmetic(StrEnum):
 class Norm(StrEnum):
     INF = "inf"
     L1 = "1"
+
+
+# For the power of a norm on changes, that of the norm on gradients.
+DUAL_POWERS = {1.0: math.inf, 2.0: 2.0, math.inf: 1.0}
 
 
 class Channels(StrEnum):

@@ -84,7 +84,19 @@ class Comparison:
     seconds: float
 
     def __str__(self) -> str:
-        return {Kind.LOWER: at_least, Kind.UPPER: at_most, Kind.ESTIMATE: number}[self.kind](self.value)
+        return (at_least if self.kind is Kind.LOWER else at_most)(self.value)
+
+
+@dataclass(frozen=True)
+class Estimate(Comparison):
+    # The p-value of the fitted distribution. None if the samples all agreed, and needed no fit.
+    fit: float | None
+    # Whether a witness shows that the estimate is above the true distortion.
+    exceeds: bool
+
+    def __str__(self) -> str:
+        fit = "" if self.fit is None else f", fit p={self.fit:.2g}"
+        return f"{number(self.value)} (estimate{fit}{', too high' * self.exceeds})"
 
 
 @dataclass(frozen=True)
@@ -191,7 +203,9 @@ class Distortion(Record):
 
     def details(self) -> dict[str, str]:
         compared = {
-            method: f"{result} ({result.kind}, {duration(result.seconds)})"
+            method: f"{result} in {duration(result.seconds)}"
+            if isinstance(result, Estimate)
+            else f"{result} ({result.kind}, {duration(result.seconds)})"
             for method, result in self.compare.items()
         }
         return _details(self, lower=at_least(self.lower), upper=at_most(self.upper), **compared)

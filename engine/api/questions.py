@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from clearance.api.certificates import Certifier, prepare_folder, require_piecewise_linear
@@ -30,7 +31,7 @@ from clearance.records import (
 from clearance.runs.job import Job, Key, Question
 from clearance.runs.summaries import CertifySummary, DistortionSummary
 from clearance.search.driver import certify_radius, minimal_distortion
-from clearance.search.methods import METHODS
+from clearance.search.methods import METHODS, objection
 from clearance.search.strategy import choose_search
 
 R = TypeVar("R", Distortion, Certification)
@@ -232,10 +233,19 @@ class CertifyJob(_RobustnessJob[Certification]):
 
 def _settings(options: RobustnessOptions, usually_compared: tuple[str, ...]) -> Settings:
     compare = usually_compared if options.compare is None else options.compare
-    compare = tuple(name for name in (METHODS if "all" in compare else compare) if name != options.method)
+    objects = partial(
+        objection,
+        targeted=options.target is not None,
+        has_classes=options.threshold is None and options.max_change is None and not options.margin,
+        at_one_radius=isinstance(options, CertifyOptions),
+    )
+    compare = tuple(name for name in METHODS if not objects(name)) if "all" in compare else compare
+    compare = tuple(name for name in compare if name != options.method)
     for flag, name in [("--method", options.method), *(("--compare", name) for name in compare)]:
         if name not in METHODS:
             raise InputError(f"{flag} {name}: choose from {', '.join(METHODS)}")
+        if why := objects(name):
+            raise InputError(f"{flag} {name}: {why}")
     if METHODS[options.method].kind is Kind.ESTIMATE:
         raise InputError(f"--method {options.method}: an estimate proves nothing; give it to --compare")
     search = search_options(options.solver, options.encoding, options.attack, options.seed, 1)

@@ -50,7 +50,7 @@ class Landscape:
         def chain(index: int, coefficients: Matrix, leak: float = 0.0) -> Matrix:
             node = activations[index]
             if ramps and index in ramps:
-                slopes = values[node.source] * ramps[index]
+                slopes: Matrix = values[node.source] * ramps[index]
                 slopes += 0.5
                 slopes.clip(leak, 1, out=slopes)
             else:

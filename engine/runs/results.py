@@ -168,6 +168,8 @@ def rank(key: Key) -> tuple[int, int]:
 
 def _comparison(entry: dict[str, Any]) -> Comparison:
     kind = records.Kind(entry["kind"])
+    if kind is records.Kind.ESTIMATE:
+        return records.Estimate(kind, *(entry[field.name] for field in fields(records.Estimate)[1:]))
     is_endless = entry["value"] is None and kind is records.Kind.LOWER and entry["finished"]
     return Comparison(kind, math.inf if is_endless else entry["value"], entry["finished"], entry["seconds"])
 

@@ -14,6 +14,7 @@ from clearance.records import (
     CertifyStatus,
     Distortion,
     DistortionStatus,
+    Estimate,
     Instance,
     Kind,
     Record,
@@ -160,7 +161,7 @@ class DistortionSummary(Summary[Distortion]):
         self._seconds = {"lower": array("d")}
         self._is_minimal = array("b")
         self._kinds: dict[str, Kind] = {}
-        self._unfinished = Counter[str]()
+        self._unfinished, self._too_high = Counter[str](), Counter[str]()
 
     def add(self, record: Distortion) -> None:
         self.counts[record.status] += 1
@@ -173,6 +174,7 @@ class DistortionSummary(Summary[Distortion]):
         for method, result in record.compare.items():
             self._kinds[method], radii[method], seconds[method] = result.kind, result.value, result.seconds
             self._unfinished[method] += not result.finished
+            self._too_high[method] += isinstance(result, Estimate) and result.exceeds
         for columns, values in ((self._radii, radii), (self._seconds, seconds)):
             for name in values.keys() - columns.keys():
                 columns[name] = array("d", [math.nan] * len(self._is_minimal))
@@ -199,7 +201,7 @@ class DistortionSummary(Summary[Distortion]):
                 "gap": _mean(radii[method][exact]) / _mean(radii["upper"][exact]) - 1,
                 "seconds": _mean(np.array(self._seconds[method])[common]),
                 "unfinished": self._unfinished[method],
-            }
+            } | ({"exceeds": self._too_high[method]} if self._kinds[method] is Kind.ESTIMATE else {})
 
         def spread(values: Any) -> dict[str, float]:
             found = np.quantile(values, [*QUANTILES.values()], method="inverted_cdf") if len(values) else ()
@@ -251,7 +253,8 @@ class DistortionSummary(Summary[Distortion]):
         for method, entry in summary["compare"].items():
             name = f"{method} ({entry['unfinished']:,} unfinished)" if entry["unfinished"] else method
             time = duration(entry["seconds"] or 0)
-            rows.append((name, entry["kind"], number(entry["mean"]), signed_percent(entry["gap"]), time))
+            kind = f"estimate, {entry['exceeds']:,} too high" if entry.get("exceeds") else entry["kind"]
+            rows.append((name, kind, number(entry["mean"]), signed_percent(entry["gap"]), time))
         return [("method", "kind", "mean radius", "gap", "mean time"), *rows]
 
 

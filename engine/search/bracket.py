@@ -20,6 +20,9 @@ class Bracket:
     rounding: float = 0.0
     evidence: Evidence = Evidence.CHECKED
     reason: Reason | None = None
+    # What an estimate makes of the distortion, and how well its model fitted. Neither end depends on them.
+    estimate: float | None = None
+    fit: float | None = None
 
     @property
     def cap(self) -> float:

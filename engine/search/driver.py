@@ -19,6 +19,7 @@ from clearance.records import (
     Comparison,
     Distortion,
     DistortionStatus,
+    Estimate,
     Kind,
     Reason,
     Verdict,
@@ -43,8 +44,7 @@ def minimal_distortion(problem: Robustness, settings: Settings, trace: Trace | N
         bracket, seconds = _narrowed(problem, settings.method, settings, trace)
         for name in settings.compare if bracket.reason is not Reason.INTERRUPTED else ():
             other, spent = _narrowed(problem, name, settings, Trace())
-            value = other.lower if METHODS[name].kind is Kind.LOWER else other.upper
-            compare[name] = Comparison(METHODS[name].kind, value, other.reason not in _STOPPED, spent)
+            compare[name] = _comparison(METHODS[name].kind, other, spent, bracket)
             if settings.method == "exact" and not trace.recording:
                 # A relaxation that happens to be tight can land nearer the truth than the last probe did.
                 bracket.proved(other.lower, other.evidence)
@@ -97,6 +97,15 @@ def certify_radius(
         seconds=seconds,
         **_description(problem, decision.witness),
     )
+
+
+def _comparison(kind: Kind, other: Bracket, seconds: float, answer: Bracket) -> Comparison:
+    finished = other.reason not in _STOPPED
+    if kind is Kind.ESTIMATE:
+        exceeds = (other.estimate or 0) > answer.upper
+        return Estimate(kind, other.estimate, finished, seconds, other.fit, exceeds)
+    value = other.lower if kind is Kind.LOWER else other.upper if other.witness else None
+    return Comparison(kind, value, finished, seconds)
 
 
 def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace) -> tuple[Bracket, float]:

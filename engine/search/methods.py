@@ -8,10 +8,12 @@ from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
 from clearance.query.transforms import Transformed
 from clearance.records import Kind
+from clearance.search.attacking import ATTACKS
 from clearance.search.bisection import Exact
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision
 from clearance.search.relaxations import RELAXATIONS
+from clearance.search.scores import SCORES
 from clearance.search.transformed import exact_method
 
 
@@ -30,7 +32,18 @@ class Method(Protocol):
         """Improve the bracket as far as this method can, and leave in it the reason for any gap."""
 
 
-METHODS: dict[str, Method] = {**RELAXATIONS, "exact": Exact()}
+METHODS: dict[str, Method] = {**RELAXATIONS, **ATTACKS, **SCORES, "exact": Exact()}
+
+
+def objection(name: str, *, targeted: bool, has_classes: bool, at_one_radius: bool) -> str | None:
+    """Why a method does not apply to a question, if it does not."""
+    if name == "deepfool" and targeted:
+        return "it goes to the nearest class and takes no --target"
+    if name == "jsma" and not has_classes:
+        return "it compares class scores, so it takes no --threshold, --max-change or --margin"
+    if METHODS[name].kind is Kind.ESTIMATE and at_one_radius:
+        return "an estimate decides nothing; give it to `distortion --compare`"
+    return None
 
 
 def method_for(problem: Robustness, name: str) -> Method:

@@ -1,0 +1,180 @@
+"""Proved bounds from how fast a network can change: products of operator norms, or a bound on its gradient.
+
+Each compares any run in the region, error terms and all, with the exact run at the centre, and bounds how far
+each atom can fall from there.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from clearance.arrays import Matrix, Vector
+from clearance.bounds.propagation import propagate
+from clearance.bounds.state import UNDERFLOW, Bounds
+from clearance.deadline import Deadline
+from clearance.network.functions import Function
+from clearance.network.graph import Activation, Affine, Graph
+from clearance.network.maps import Convolution, Dense, LinearMap
+from clearance.options import DUAL_POWERS, Arithmetic
+from clearance.query.query import Query
+from clearance.query.region import Region
+
+# Given the query, the norm's power and the radius: how far each atom can fall.
+Fall = Callable[[Query, float, float, Deadline], Vector]
+
+# Covers the rounding of a sum of non-negative terms, or of an eigenvalue, many times over.
+_SAFE = 1 + 2.0**-24
+_LARGEST_GRAM = 2048
+_spectral_norms: WeakKeyDictionary[LinearMap, float] = WeakKeyDictionary()
+
+
+def least_atoms(fall: Fall, query: Query, centre: Vector, power: float, deadline: Deadline) -> Bounds:
+    """Bounds that say only how low each atom can be, over a region around this centre in this norm."""
+    region = query.region
+    radius = (
+        region.ball.radius if region.ball else np.maximum(region.upper - centre, centre - region.lower).max()
+    )
+    here = propagate(Bounds.unknown(query.graph, Region(centre, centre), Arithmetic.REAL), deadline, None)
+    with np.errstate(all="ignore"):
+        least = here.lower[query.atoms] - fall(query, power, radius * _SAFE, deadline) * _SAFE - UNDERFLOW
+    atoms = np.arange(query.atoms.start, query.atoms.stop)
+    return Bounds.unknown(query.graph, region, query.arithmetic).narrowed(
+        atoms, np.fmax(least, -np.inf), np.inf
+    )
+
+
+def by_operator_norms(query: Query, power: float, radius: float, deadline: Deadline) -> Vector:
+    """Szegedy et al.: each layer stretches a change by at most its operator norm."""
+    return _through_layers(query, power, radius, lambda linear: operator_norm(linear, power), deadline)
+
+
+def layer_by_layer(query: Query, power: float, radius: float, deadline: Deadline) -> Vector:
+    """Peck et al.: the same in the 2-norm, with a convolution's kernel measured by its Frobenius norm."""
+
+    def stretch(linear: LinearMap) -> float:
+        if isinstance(linear, Convolution):
+            return _overlap(linear) * float(_lengths(linear.weights.ravel(), 2)) * _SAFE
+        return operator_norm(linear, 2)
+
+    free = np.count_nonzero(query.region.lower < query.region.upper)
+    return _through_layers(query, 2, radius * (free**0.5 if power == np.inf else 1), stretch, deadline)
+
+
+def by_local_gradient(query: Query, power: float, radius: float, deadline: Deadline) -> Vector:
+    """Hein and Andriushchenko: the gradient's norm over the region, here by intervals on every slope."""
+    graph = query.graph
+    bounds = propagate(Bounds.unknown(graph, query.region, query.arithmetic), deadline)
+    last, fall = len(graph.nodes) - 1, np.zeros(graph.nodes[-1].size)
+    # One pass carries the middle of each gradient's interval, and a second its half-width.
+    widening: dict[int, tuple[Matrix, Vector]] = {}
+
+    def middles(index: int, coefficients: Matrix) -> Matrix:
+        low, high = _slopes(bounds, index)
+        half = (high - low) / 2 + bounds.roundoff * high
+        widening[index] = abs(coefficients) * half[:, None], high
+        return np.asarray(coefficients * ((low + high) / 2)[:, None])
+
+    def widths(index: int, coefficients: Matrix) -> Matrix:
+        return np.asarray(coefficients * widening[index][1][:, None] + widening[index][0])
+
+    def pay(index: int, coefficients: Matrix) -> None:
+        fall[:] += _noise(bounds, index) @ abs(coefficients)
+
+    middle = graph.pull_back(last, np.eye(len(fall)), middles, pay)
+    width = _absolute(graph).pull_back(last, np.zeros((len(fall),) * 2), widths, pay)
+    return fall + radius * _dual_norms(abs(middle) + width, query.region, power)
+
+
+def operator_norm(linear: LinearMap, power: float) -> float:
+    """At least the most by which a map stretches a vector. Power iteration would fall short of that."""
+    if power != 2:
+        sums = linear.absolute if power == np.inf else linear.absolute.transposed
+        return float(sums.apply(np.ones((sums.shape[1], 1))).max(initial=0)) * _SAFE
+    if linear not in _spectral_norms:
+        most = operator_norm(linear, np.inf) ** 0.5 * operator_norm(linear, 1) ** 0.5
+        if isinstance(linear, Dense):
+            most = min(most, _spectral(linear.weights))
+        elif isinstance(linear, Convolution):
+            kernel = max(_spectral(group.reshape(-1, group.shape[-1])) for group in linear.weights)
+            most = min(most, _overlap(linear) * kernel)
+        _spectral_norms[linear] = most * _SAFE
+    return _spectral_norms[linear]
+
+
+def _spectral(matrix: Matrix) -> float:
+    matrix = matrix.T if len(matrix) > matrix.shape[1] else matrix
+    gram = matrix @ matrix.T
+    largest = np.linalg.eigvalsh(gram)[-1] if 0 < len(gram) <= _LARGEST_GRAM else np.linalg.norm(gram)
+    # Forming the product, and its eigenvalue, err by less than this share of the trace.
+    return float(np.sqrt(largest + 2.0**-50 * (matrix.size + 64) * np.trace(gram) + UNDERFLOW))
+
+
+def _overlap(convolution: Convolution) -> float:
+    """The square root of the most windows that one input is in: ceil(kernel side / stride) for squares."""
+    return float(np.bincount(convolution.table[convolution.table >= 0]).max(initial=0) ** 0.5)
+
+
+def _through_layers(
+    query: Query, power: float, radius: float, stretch: Callable[[LinearMap], float], deadline: Deadline
+) -> Vector:
+    """Carry the size of a change forward to the last activations, and from there use each atom's own row."""
+    graph = query.graph
+    bounds = propagate(Bounds.unknown(graph, query.region, query.arithmetic), deadline, None)
+    sizes, fall = [radius], np.zeros(graph.nodes[-1].size)
+    for index, node in enumerate(graph.nodes):
+        deadline.check()
+        if isinstance(node, Affine):
+            moved = sum(stretch(linear) * sizes[source] for source, linear in node.terms)
+            sizes.append((moved + float(_lengths(bounds.slack[index], power))) * _SAFE)
+        elif isinstance(node, Activation):
+            steepest = _slopes(bounds, index)[1].max() if node.function is Function.EXP else 1.0
+            sizes.append(sizes[node.source] * (0.25 if node.function is Function.SIGMOID else steepest))
+
+    def stop(index: int, coefficients: Matrix) -> Matrix:
+        if graph.activations[index].function is Function.IDENTITY:
+            return coefficients
+        if coefficients.any():
+            fall[:] += sizes[index] * _lengths(coefficients, DUAL_POWERS[power])
+        return np.zeros_like(coefficients)
+
+    def pay(index: int, coefficients: Matrix) -> None:
+        fall[:] += _noise(bounds, index) @ abs(coefficients)
+
+    on_inputs = graph.pull_back(len(graph.nodes) - 1, np.eye(len(fall)), stop, pay)
+    return fall + radius * _dual_norms(on_inputs, query.region, power)
+
+
+def _noise(bounds: Bounds, affine: int) -> Vector:
+    """A node's error term, and our own rounding twice: once for each of the two runs that are compared."""
+    return 2 * bounds.slack[affine] - bounds.error[affine]
+
+
+def _dual_norms(columns: Matrix, region: Region, power: float) -> Vector:
+    return _lengths(columns * (region.lower < region.upper)[:, None], DUAL_POWERS[power])
+
+
+def _lengths(columns: Matrix, power: float) -> Vector:
+    return np.asarray(np.linalg.norm(columns, power, axis=0) + UNDERFLOW)
+
+
+def _slopes(bounds: Bounds, activation: int) -> tuple[Vector, Vector]:
+    """The least and greatest slope of each neuron between its bounds."""
+    function, span = bounds.graph.activations[activation].function, bounds.graph.neurons[activation]
+    low, high = bounds.lower[span], bounds.upper[span]
+    if function is Function.IDENTITY:
+        return np.ones(len(low)), np.ones(len(low))
+    if function is Function.RELU:
+        return 1.0 * ((low >= 0) & (high > 0)), 1.0 * (high > 0)
+    if function is Function.SIGMOID:
+        # Its slope is even, and on the negative side it is computed without cancellation.
+        low, high = -np.maximum(abs(low), abs(high)), -abs(np.clip(0, low, high))
+    return function.slope(function(low)) / _SAFE, function.slope(function(high)) * _SAFE + UNDERFLOW
+
+
+def _absolute(graph: Graph) -> Graph:
+    def of(node: Affine) -> Affine:
+        return replace(node, terms=tuple((source, linear.absolute) for source, linear in node.terms))
+
+    return Graph(tuple(of(node) if isinstance(node, Affine) else node for node in graph.nodes))
