@@ -44,14 +44,13 @@ class Scene:
         """The model with the transform's parameters as its inputs."""
         (port, *others), canvas = model.inputs, self.canvas
         vectors = self.image, canvas.black, canvas.white, canvas.fill
-        if others or any(
-            (v.dtype, v.shape, v.size) != (np.float64, (port.size,), canvas.size) for v in vectors
-        ):
+        fits = all(vector.dtype == np.float64 and vector.shape == (port.size,) for vector in vectors)
+        if others or not fits or canvas.size != port.size:
             raise InputError(f"the image does not fit {model.name}")
         transform = TRANSFORMS[self.name](canvas, self.image)
         inputs = (Port("parameters", (len(transform.parameters),), np.dtype(np.float64), 0),)
-        bare = Transformed(**vars(model) | {"inputs": inputs}, model=model, scene=self, transform=transform)
-        return bare.through(transform.layers)
+        bare = Transformed(**vars(model), model=model, scene=self, transform=transform)
+        return replace(bare, inputs=inputs).through(transform.layers)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +82,9 @@ class Transformed(Network):
 
     def neighbourhood(self, largest: float = np.inf) -> Neighbourhood:
         """The parameters' values up to some size. Zero leaves the image as it is."""
-        lower, upper = np.clip(np.array(self.transform.limits, np.float64).T, -largest, largest)
+        limits, measured = np.array(self.transform.limits, np.float64), self.transform.measured
+        limits[measured] = limits[measured].clip(-largest, largest)
+        lower, upper = limits.T.copy()
         return Neighbourhood(np.zeros(len(lower)), lower, upper, Norm.INF, np.dtype(np.float64))
 
     def through(self, layers: tuple[Node, ...]) -> "Transformed":

@@ -23,6 +23,8 @@ class Transform(ABC):
     """The images that can be made from one. With every parameter at zero it is unchanged."""
 
     parameters: ClassVar[tuple[str, ...]]
+    # The parameters whose largest magnitude is the size of a change.
+    measured: ClassVar[slice] = slice(None)
     # Whether rows, columns or channels matter.
     needs_layout: ClassVar[bool] = True
 

@@ -17,8 +17,8 @@ class Translation(Enumerated):
 
     def of_size(self, size: int) -> Matrix:
         moves = np.mgrid[-size : size + 1, -size : size + 1].reshape(2, -1)
-        is_distinct = (abs(moves) <= np.array(self.limits)[:, 1:]).all(axis=0)
-        moves = moves[:, is_distinct & (abs(moves).max(axis=0) == size)]
+        is_within = (abs(moves) <= np.array(self.limits)[:, 1:]).all(axis=0)
+        moves = moves[:, is_within & (abs(moves).max(axis=0) == size)]
         return np.asarray(moves[:, np.argsort(abs(moves).sum(axis=0), kind="stable")], np.float64)
 
     def images(self, points: Matrix) -> Matrix:
@@ -36,6 +36,7 @@ class Occlusion(Enumerated):
     """A square that lies wholly inside the image. Its size is its side."""
 
     parameters = ("side", "row", "column")
+    measured = slice(1)
 
     @property
     def limits(self) -> list[tuple[float, float]]:

@@ -55,7 +55,8 @@ class Enumeration:
         alone = Neighbourhood(image, image, image, Norm.INF, network.model.inputs[0].dtype)
         on_pixels = replace(problem, network=network.model, neighbourhood=alone).query(0.0)
         options = replace(settings.search, attack=False)
-        for size in range(math.floor(min(radius, problem.neighbourhood.reach)) + 1):
+        largest = problem.neighbourhood.upper[network.transform.measured].max()
+        for size in range(math.floor(min(radius, largest)) + 1):
             points = network.transform.of_size(size) if size else problem.neighbourhood.centre[:, None]
             doubtful = np.hstack([points[:, :0], *_unproved(network, on_pixels, points, deadline)]).T
             if witness := first_witness(problem, doubtful, deadline):
