@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clearance.arrays import Indices, Mask
+from clearance.arrays import Indices, Mask, Vector
 from clearance.bounds.dual import Branches, Objective, dual_bound
 from clearance.bounds.state import Bounds
 from clearance.proof.exact import rational_candidates, refutes_exactly
@@ -10,14 +10,22 @@ from clearance.proof.multipliers import Multipliers
 from clearance.proof.trace import Trace
 from clearance.search.task import Branch
 
+# Rationals are slow, and can only make up for a miss of about this much, relative to the terms' sizes.
+_MARGINAL = 1e-8
+
 
 def refuted(bounds: Bounds, multipliers: Multipliers, branches: Branches | None = None) -> Mask:
     """Which branches their columns of multipliers prove empty."""
+    return _contradiction(bounds, multipliers, branches) > 0
+
+
+def _contradiction(bounds: Bounds, multipliers: Multipliers, branches: Branches | None = None) -> Vector:
+    """A proved lower bound on zero in each branch."""
     # Nothing reaches the layers after the last multiplier, so the pass can start there.
     graph, last = bounds.graph, multipliers.neurons.max(initial=0)
     node = next(index for index, span in graph.neurons.items() if last < span.stop)
     nothing = Objective(node, np.zeros((graph.nodes[node].size, multipliers.values.shape[1])))
-    return dual_bound(bounds, nothing, multipliers, branches) > 0
+    return dual_bound(bounds, nothing, multipliers, branches)
 
 
 def close_leaves(
@@ -33,6 +41,11 @@ def close_leaves(
 def close_marginal(trace: Trace, branch: Branch, multipliers: Multipliers) -> bool:
     """Retry in rationals a branch whose one column of multipliers came within rounding of refuting it."""
     bounds = branch.bounds
+    reach = np.maximum(abs(bounds.lower), abs(bounds.upper))[multipliers.neurons]
+    if _contradiction(bounds, multipliers)[0] < -_MARGINAL * (
+        1 + np.nansum(reach * abs(multipliers.values[:, 0]))
+    ):
+        return False
     strict = np.array([branch.neuron_of(atom) for atom in branch.atoms if atom.strict], np.int64)
     claim = bounds.graph, bounds.region, bounds.arithmetic, bounds.lower, bounds.upper, strict
     for candidate in rational_candidates(bounds.graph, multipliers):

@@ -32,8 +32,6 @@ _DENSE_ENTRIES = 2**22
 # A first solution tends to lie on a tie, where it will not replay. Ask for these parts of the deepest
 # possible violation in turn: the last is the optimum, which costs as much as a proof.
 _DEPTHS = (2.0**-12, 2.0**-6, math.inf)
-# An LP's optimum within this part of its range from zero is retried in rationals.
-_MARGINAL = 1e-5
 # Bounds are tightened by searches this deep, or by the LP alone if more neurons than this are unstable.
 _TIGHTENING_DEPTH, _FEW_NEURONS = 6, 100
 
@@ -64,11 +62,10 @@ def _by_duals(backend: Backend, task: Task, branch: Branch) -> bool:
     solution = solve(backend, translated(encoded.program, Encoding.LP), task.deadline)
     if solution.values is None or solution.duals is None:
         return task.give_up(Reason.SOLVER)
-    multipliers, objective = encoded.multipliers(solution.duals[:, None]), encoded.program.objective
+    multipliers = encoded.multipliers(solution.duals[:, None])
     if close_leaves(task.trace, branch.bounds, np.array([branch.number]), multipliers)[0]:
         return True
-    is_marginal = objective @ solution.values >= _MARGINAL * (objective @ encoded.program.lower)
-    if branch.atoms and is_marginal and close_marginal(task.trace, branch, multipliers):
+    if branch.atoms and close_marginal(task.trace, branch, multipliers):
         return True
     task.replay(_point(encoded, branch, solution.values))
     return task.give_up(Reason.RELAXATION)
