@@ -1,6 +1,5 @@
 """The walk over an ONNX graph: fold what is constant, lower the rest, and note every node that fails."""
 
-import graphlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -196,8 +195,11 @@ def _needed_nodes(graph: onnx.GraphProto, outputs: Iterable[str]) -> list[onnx.N
             waiting.extend(feeders[index])
     order = sorted(feeders)
     if any(max(feeders[index], default=-1) >= index for index in order):
-        try:
-            order = list(graphlib.TopologicalSorter(feeders).static_order())
-        except graphlib.CycleError:
-            raise ModelError("the graph has a cycle; export the model again") from None
+        import networkx  # Slow to import, and exporters nearly always write their nodes in order.
+
+        flow = networkx.DiGraph(feeders).reverse()
+        if not networkx.is_directed_acyclic_graph(flow):
+            loop = ", ".join(repr(nodes[index].output[0]) for index, _ in networkx.find_cycle(flow)[:5])
+            raise ModelError(f"the graph has a cycle through {loop}; export the model again")
+        order = list(networkx.lexicographical_topological_sort(flow))
     return [nodes[index] for index in order]
