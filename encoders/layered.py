@@ -170,6 +170,7 @@ class _Layers:
         inputs = self.builder.variables(input_names, lower, upper)
         self.values = [np.where((lower == 0) & (upper == 0), _ZERO, inputs)]
         if bounds.region.ball:
+            assert bounds.region.ball.power == 1, "linear rows cannot hold an L2 ball"
             self._add_ball(inputs[lower < upper], bounds.region.ball.centre, bounds.region.ball.radius)
         if bounds.region.lattice:
             self._add_lattice(bounds.region.lattice, lower, upper)

@@ -10,7 +10,11 @@ import numpy as np
 from clearance.arrays import Indices, Matrix, Vector
 from clearance.encoders.elimination import Reduced
 from clearance.proof.multipliers import Multipliers
+from clearance.query.region import Ball
 from clearance.solvers.program import Program
+
+# About how many variables stand for the inputs in an L2 ball.
+_STRETCHES = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +26,12 @@ class Moves:
     inputs: Indices
     signs: Vector
     room: Vector
-    # What the variables may add up to, if the region is an L1 ball.
+    # If the region is a ball: what a unit of each variable costs, and what they may spend together.
+    costs: Vector
     budget: float | None
 
     @classmethod
-    def of(cls, reduced: Reduced) -> "Moves":
+    def of(cls, reduced: Reduced, tangents: tuple[Vector, ...] = ()) -> "Moves":
         bounds, inputs = reduced.bounds, reduced.inputs
         lower, upper = bounds.lower[: bounds.graph.input_size], bounds.upper[: bounds.graph.input_size]
         ball = bounds.region.ball
@@ -37,7 +42,28 @@ class Moves:
         budget = None
         if ball is not None:
             budget = ball.radius * (1 + bounds.roundoff) - float(abs(origin - ball.centre).sum())
-        return cls(origin, columns, inputs[columns], signs, room[used], budget)
+        moves = cls(origin, columns, inputs[columns], signs, room[used], np.ones(len(used)), budget)
+        return moves._around(ball, reduced, tangents) if ball and ball.power == 2 and len(used) else moves
+
+    def _around(self, ball: Ball, reduced: Reduced, tangents: tuple[Vector, ...]) -> "Moves":
+        """A polytope around an L2 ball: each move's square becomes its tangents, as stretches of rising cost.
+
+        They touch on a grid that follows how far each input is likely to move, and at the given points.
+        """
+        rows = reduced.matrix[:, : len(reduced.inputs)]
+        pull = np.linalg.norm(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300), axis=0) + 1e-9
+        likely = 4.5 * ball.radius * (pull + pull.mean() / 10)[self.columns] / np.linalg.norm(pull)
+        grid = np.linspace(0, 1, np.clip(_STRETCHES // len(self.room), 6, 32)) ** 1.35
+        given = [np.maximum((point - self.origin)[self.inputs] * self.signs, 0) for point in tangents]
+        touches = np.sort(np.column_stack([np.minimum(likely, self.room)[:, None] * grid, *given]), axis=1)
+        ends = np.column_stack([(touches[:, 1:] + touches[:, :-1]) / 2, self.room])
+        lengths = np.diff(np.minimum(ends, self.room[:, None]), axis=1, prepend=0)
+        move, stretch = np.nonzero(lengths > 0)
+        spent = abs(self.origin - ball.centre) / ball.radius
+        costs = 2 * (spent[self.inputs[move]] + touches[move, stretch] / ball.radius)
+        budget = ball.radius * (1 + reduced.bounds.roundoff - float(spent @ spent))
+        parts = self.columns[move], self.inputs[move], self.signs[move]
+        return Moves(self.origin, *parts, lengths[move, stretch], costs, budget)
 
     def point(self, values: Vector) -> Vector:
         return self.origin + np.bincount(
@@ -50,13 +76,14 @@ class Encoded:
     """A program with its way back to the network.
 
     Variables: the moves, each kept neuron's h, each one's g, and with atoms their greatest value, which is
-    minimised. Rows: the kept neurons, the atoms, and the L1 budget if there is one.
+    minimised. Rows: the kept neurons, the atoms, and the ball's budget if there is one.
     """
 
     program: Program
     reduced: Reduced
     moves: Moves
     neurons: Indices
+    tangents: tuple[Vector, ...]
 
     def point(self, values: Vector) -> Vector:
         """The network's input at a solution."""
@@ -71,9 +98,14 @@ class Encoded:
         return _forms(self.reduced, self.moves, neurons, len(self.program.lower))
 
 
-def encode(reduced: Reduced, atoms: Indices, *, exclusive: bool = True) -> Encoded:
-    """A program whose minimum is at most zero if these sorted atom neurons can all be so at once."""
-    bounds, kept, moves = reduced.bounds, reduced.kept, Moves.of(reduced)
+def encode(
+    reduced: Reduced, atoms: Indices, *, exclusive: bool = True, tangents: tuple[Vector, ...] = ()
+) -> Encoded:
+    """A program whose minimum is at most zero if these sorted atom neurons can all be so at once.
+
+    An L2 ball is widened to a polytope, which leaves out any of the `tangents` that the ball does.
+    """
+    bounds, kept, moves = reduced.bounds, reduced.kept, Moves.of(reduced, tangents)
     neurons = np.concatenate([kept, atoms])
     own = np.arange(len(kept))
     pairs = len(moves.room) + np.column_stack([own, own + len(kept)])
@@ -95,10 +127,10 @@ def encode(reduced: Reduced, atoms: Indices, *, exclusive: bool = True) -> Encod
         lower, upper, objective = np.append(lower, -reach), np.append(upper, reach), np.append(objective, 1.0)
         matrix[goals, -1], row_lower[goals] = -1, -np.inf
     if moves.budget is not None:
-        matrix = np.vstack([matrix, np.arange(len(upper)) < len(moves.room)])
+        matrix = np.vstack([matrix, np.pad(moves.costs, (0, len(upper) - len(moves.room)))])
         row_lower, row_upper = np.append(row_lower, -np.inf), np.append(row_upper, moves.budget)
     program = Program(lower, upper, matrix, row_lower, row_upper, objective, pairs, exclusive)
-    return Encoded(program, reduced, moves, neurons)
+    return Encoded(program, reduced, moves, neurons, tangents)
 
 
 def _forms(reduced: Reduced, moves: Moves, neurons: Indices, width: int) -> tuple[Matrix, Vector]:

@@ -16,6 +16,7 @@ class Arithmetic(StrEnum):
 class Norm(StrEnum):
     INF = "inf"
     L1 = "1"
+    L2 = "2"
 
 
 # For the power of a norm on changes, that of the norm on gradients.

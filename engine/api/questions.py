@@ -14,7 +14,7 @@ from clearance.api.transforming import is_layered
 from clearance.api.verification import search_options
 from clearance.deadline import Deadline
 from clearance.errors import InputError
-from clearance.options import Settings
+from clearance.options import Norm, Settings
 from clearance.proof.models import Model
 from clearance.proof.recording import Recorder
 from clearance.proof.trace import Trace
@@ -253,6 +253,10 @@ def _settings(options: RobustnessOptions, usually_compared: tuple[str, ...]) -> 
         search, steps=options.steps, restarts=options.restarts, relax_layers=options.relax_layers
     )
     choose_search(search)
+    if options.norm is Norm.L2 and options.solver not in ("auto", "simplex"):
+        raise InputError(
+            f"--solver {options.solver} is given linear rows only, so it cannot take --norm 2; leave it out"
+        )
     return Settings(
         search=search, method=options.method, compare=compare, tolerance=options.tolerance, timeout=None
     )

@@ -15,9 +15,7 @@ def lowest_points(region: Region, gradients: Matrix) -> Matrix:
     if (ball := region.ball) is None:
         return np.asarray(lower / 2 + upper / 2 - np.copysign(upper / 2 - lower / 2, gradients))
     centre = ball.centre.astype(gradients.dtype)[:, None]
-    return moved(
-        centre, -gradients, lower, upper, ball.radius, getattr(ball, "power", 1), as_far_as_possible=True
-    )
+    return moved(centre, -gradients, lower, upper, ball.radius, ball.power, as_far_as_possible=True)
 
 
 def moved(

@@ -19,7 +19,7 @@ from clearance.network.functions import Function
 from clearance.network.graph import Activation, Affine, Graph, Input, Node
 from clearance.network.maps import Convolution, Dense, LinearMap, Sparse
 from clearance.proof.multipliers import Multipliers, Slopes
-from clearance.query.region import Ball, Region
+from clearance.query.region import Region
 
 # Coefficients held at once by one backward pass, per node.
 _BLOCK_ENTRIES = 2**17
@@ -63,7 +63,7 @@ class Cone:
             renamed[index] = len(nodes) - 1
             origins.append((index, rows))
         own, whole = np.concatenate(neurons), bounds.region
-        ball = whole.ball and Ball(whole.ball.centre[kept[0]], whole.ball.radius)
+        ball = whole.ball and replace(whole.ball, centre=whole.ball.centre[kept[0]])
         region = Region(whole.lower[kept[0]], whole.upper[kept[0]], ball)
         inner = replace(bounds, graph=Graph(tuple(nodes)), region=region, error=error, slack=slack)
         return cls(inner, own, origins).under(bounds)

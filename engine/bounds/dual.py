@@ -22,6 +22,7 @@ from clearance.compiling import kernel
 from clearance.network.functions import Function
 from clearance.network.graph import Affine
 from clearance.proof.multipliers import Multipliers, Slopes
+from clearance.query.euclidean import share_of_ball
 
 _RELU, _SIGMOID, _PARALLEL = int(Function.RELU), int(Function.SIGMOID), int(Slopes.PARALLEL)
 # Coefficients held at once, per node, when columns are taken in blocks.
@@ -156,11 +157,27 @@ def _walk(
     on_inputs = graph.pull_back(
         objective.node, _doubles(objective.coefficients), through_activation, at_affine
     )
-    if ball := bounds.region.ball:
+    if (ball := bounds.region.ball) and ball.power == 1:
         _support_of_ball(on_inputs, ball.centre, ball.radius, *limits, total, magnitude)
-    else:
-        _support_of_box(on_inputs, *limits, total, magnitude)
+        return sums
+    if ball:
+        share = share_of_ball(ball, on_inputs, *_input_limits(bounds, branches))
+        reach = ball.radius * (np.linalg.norm(share, axis=0) + UNDERFLOW)
+        total += ball.centre @ share - reach
+        magnitude += abs(ball.centre) @ abs(share) + reach
+        on_inputs -= share
+    _support_of_box(on_inputs, *limits, total, magnitude)
     return sums
+
+
+def _input_limits(bounds: Bounds, branches: Branches) -> Matrix:
+    """The lower and the upper limits of the inputs: in one column, unless the branches differ in them."""
+    size = bounds.graph.input_size
+    limits = np.stack([bounds.lower[:size, None], bounds.upper[:size, None]])
+    if varied := np.searchsorted(branches.neurons, size):
+        limits = np.repeat(limits, branches.lower.shape[1], axis=2)
+        limits[:, branches.neurons[:varied]] = branches.lower[:varied], branches.upper[:varied]
+    return limits
 
 
 def _doubles(values: Matrix) -> Matrix:

@@ -106,7 +106,7 @@ def _affine_range(bounds: Bounds, index: int, node: Affine, ranges: list[Interva
         radius += spread[:, 0]
         reach += spread[:, 1]
     size = (
-        np.minimum(reach, node.size_within_ball(ball.centre, ball.radius))
+        np.minimum(reach, node.size_within_ball(ball.centre, ball.radius, ball.power))
         if (ball := bounds.region.ball)
         else reach
     )

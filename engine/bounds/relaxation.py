@@ -18,7 +18,7 @@ BLOCK = 4
 # In place of a slot: the row's function is the identity, or the row is dead or has no bearing.
 LINEAR, ABSENT = -1, -2
 # Building takes about 50 bytes for each weight.
-_MOST_WEIGHTS = 2**25
+_MOST_WEIGHTS = 2**24
 
 
 class Blocks(NamedTuple):
@@ -49,6 +49,8 @@ class Relaxation(NamedTuple):
     # For the inputs' rows: the centre, and how far each may fall and rise. Together they may move by `radius`.
     box: Matrix
     radius: float
+    # Whether that radius is in the 2-norm, and not in the 1-norm.
+    is_round: bool
     # The input in each of those rows, padding aside.
     inputs: Indices
 
@@ -128,12 +130,15 @@ def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, R
     centre = np.clip(ball.centre, low, high) if ball else low / 2 + high / 2
     box = np.zeros((levels[1], 3), np.float32)
     box[row_of[0]] = np.column_stack([centre, centre - low, high - centre])
-    radius = float(ball.radius - abs(centre - ball.centre).sum()) if ball else np.inf
+    radius, is_round = np.inf, ball is not None and ball.power == 2
+    if ball:
+        radius = float(ball.radius**ball.power - (abs(centre - ball.centre) ** ball.power).sum())
+        radius = max(radius, 0) ** 0.5 if is_round else radius
     forward = _blocks(matrix, deadline)
     return cone, Relaxation(
         *(forward, _blocks(matrix.T.tocsr(), deadline), bias, slack, np.array(levels)),
         *(slots, rows, graph.functions[own], cone.neurons[own]),
-        *(box, radius, cone.neurons[np.argsort(row_of[0])]),
+        *(box, radius, is_round, cone.neurons[np.argsort(row_of[0])]),
     )
 
 

@@ -20,6 +20,7 @@ from clearance.bounds.lanes import (
     multiply_add,
     smaller,
     spread,
+    square_root,
     store,
 )
 from clearance.bounds.relaxation import ABSENT, BLOCK, Blocks, Relaxation
@@ -30,10 +31,10 @@ Lanes = Any
 
 # Each slot's fields. A ReLU's alpha is its lower slope, and a curve's is its tangent point.
 LOW, HIGH, ALPHA, BETA, AIM = range(5)
-# As they were at the best step. An ascent ends by turning the coefficient into a score for splitting.
-BEST_ALPHA, BEST_BETA, MULTIPLIER, SCORE = range(5, 9)
-# The coefficient; a ReLU's chord or a curve's present line; the running means behind each step.
-_OUTER, _SLOPE, _LIFT, _ALPHA_DRIFT, _ALPHA_NOISE, _BETA_DRIFT, _BETA_NOISE = range(9, 16)
+# As they were at the best step.
+_BEST_ALPHA, _BEST_BETA, _MULTIPLIER, _BEST_OUTER = range(5, 9)
+# The running means behind each step; a ReLU's chord or a curve's present line; the coefficient.
+_ALPHA_DRIFT, _ALPHA_NOISE, _BETA_DRIFT, _BETA_NOISE, _SLOPE, _LIFT, _OUTER = range(9, 16)
 # Between which points a curve's tangents stay below or above it, and the bounds that those were found for.
 _LAST_BELOW, _FIRST_ABOVE, _FOR_LOW, _FOR_HIGH, FIELDS = range(16, 21)
 
@@ -76,25 +77,24 @@ def begin(r: Relaxation, batch: Batch, states: Matrix) -> None:
 
 
 @kernel()
-def ascend(r: Relaxation, batch: Batch, rates: Vector, values: Matrix) -> None:
-    """Take a step at each rate, or until every lane passes its goal. `values` brings those and gets the best."""
-    fields, goals = batch.fields, load(values, 0)
-    for slot in range(len(r.rows)):
-        for field in range(BEST_ALPHA, _LAST_BELOW):
-            if field != _SLOPE and field != _LIFT:
-                store(fields, slot * FIELDS + field, _ZERO)
-    best = value = spread(_ZERO) - np.inf
-    pace = spread(_ZERO) + 1
-    for step in range(len(rates)):
-        previous, value = value, _backward(r, batch)
-        pace = pace * if_less(value, previous, 0.5, 1.0)
-        gain, best = value - best, larger(value, best)
-        _forward(r, batch, gain, pace * rates[step], 1 / (step + 1))
-        if not any_nonzero(if_less(goals, best, 0.0, 1.0)):
-            break
-    store(values, 0, best)
-    for slot in range(len(r.rows)):
-        store(fields, slot * FIELDS + SCORE, _score(r.functions[slot], fields, slot * FIELDS))
+def ascend(r: Relaxation, batch: Batch, rates: Vector, first: int, stop: int, progress: Matrix) -> bool:
+    """Take some of the steps, each at its rate. Returns whether every lane has passed its goal.
+
+    The rows of `progress` are the goals, the best values, the last values, and a factor on the rates.
+    """
+    for slot in range(len(r.rows) if first == 0 else 0):
+        for field in range(_BEST_ALPHA, _SLOPE):
+            store(batch.fields, slot * FIELDS + field, _ZERO)
+    for step in range(first, stop):
+        value, best = _backward(r, batch), load(progress, 1)
+        pace = load(progress, 3) * if_less(value, load(progress, 2), 0.5, 1.0)
+        _forward(r, batch, value - best, pace * rates[step], 1 / (step + 1))
+        store(progress, 1, larger(value, best))
+        store(progress, 2, value)
+        store(progress, 3, pace)
+        if not any_nonzero(if_less(load(progress, 0), load(progress, 1), 0.0, 1.0)):
+            return True
+    return False
 
 
 @kernel()
@@ -146,6 +146,8 @@ def _backward(r: Relaxation, batch: Batch) -> Lanes:
             store(work, row, inner)
         store(scales, level, scale * (1 / count))
     _multiply(r.backward, needed, r.levels[0], r.levels[1], work)
+    if r.is_round:
+        return total + _round_support(r.box, r.radius, work)
     return total + _support(r.box, r.radius, work)
 
 
@@ -183,7 +185,7 @@ def _forward(r: Relaxation, batch: Batch, gain: Lanes, rate: Lanes, weight: floa
             if flagged[slot]:
                 beta, aim = load(fields, at + BETA), load(fields, at + AIM)
                 inner = inner + beta + aim
-                _keep(fields, at + BEST_BETA, gain, beta)
+                _keep(fields, at + _BEST_BETA, gain, beta)
                 if held[slot]:
                     low, high = load(fields, at + LOW), load(fields, at + HIGH)
                     limit = if_less(beta, 0.0, low, if_less(0.0, beta, high, smaller(larger(z, low), high)))
@@ -191,9 +193,9 @@ def _forward(r: Relaxation, batch: Batch, gain: Lanes, rate: Lanes, weight: floa
                     moved = beta + _stride(fields, at + _BETA_DRIFT, z - limit, weight) * rate * size
                     # The gradient changes at zero, so stop there. An aim takes no beta.
                     store(fields, at + BETA, if_less(moved * beta, 0.0, 0.0, moved * (1 - abs(aim))))
-            _keep(fields, at + BEST_ALPHA, gain, alpha)
-            _keep(fields, at + MULTIPLIER, gain, inner)
-            _keep(fields, at + SCORE, gain, outer)
+            _keep(fields, at + _BEST_ALPHA, gain, alpha)
+            _keep(fields, at + _MULTIPLIER, gain, inner)
+            _keep(fields, at + _BEST_OUTER, gain, outer)
 
 
 @_inner
@@ -250,6 +252,26 @@ def _support(box: Matrix, radius: float, work: Matrix) -> Lanes:
         v = load(work, row)
         move = if_less(v, 0.0, box[row, 2], -box[row, 1])
         point = move * if_less(dear, abs(v), 1.0, if_less(cheap, abs(v), share, 0.0)) + box[row, 0]
+        total = multiply_add(v, point, total)
+        store(work, row, point)
+    return total
+
+
+@_inner
+def _round_support(box: Matrix, radius: float, work: Matrix) -> Lanes:
+    """The same in an L2 ball. Inputs move in proportion, and those at a limit leave more to the rest."""
+    total = factor = zero = spread(_ZERO)
+    for _ in range(5):
+        left, free = zero + radius * radius, zero + 1e-30
+        for row in range(len(box)):
+            v = load(work, row)
+            room = if_less(v, 0.0, box[row, 2], box[row, 1])
+            left = left - if_less(factor * abs(v), room, 0.0, room * room)
+            free = free + if_less(factor * abs(v), room, v * v, 0.0)
+        factor = larger(factor, smaller(square_root(larger(left, 0.0) / free), 1e30))
+    for row in range(len(box)):
+        v = load(work, row)
+        point = smaller(larger(0 - factor * v, -box[row, 1]), box[row, 2]) + box[row, 0]
         total = multiply_add(v, point, total)
         store(work, row, point)
     return total
@@ -324,7 +346,7 @@ def _fit_line(function: int, fields: Matrix, at: int) -> None:
 @_inner
 def _score(function: int, fields: Matrix, at: int) -> Lanes:
     """The most that a neuron's chord costs the bound. It is zero only if no split can help."""
-    low, high, outer = load(fields, at + LOW), load(fields, at + HIGH), load(fields, at + SCORE)
+    low, high, outer = load(fields, at + LOW), load(fields, at + HIGH), load(fields, at + _BEST_OUTER)
     spare = abs(outer) * 1e-3 + 1e-15
     if function <= _RELU:
         return load(fields, at + _LIFT) * (larger(0 - outer, 0.0) + spare)
@@ -336,13 +358,14 @@ def _score(function: int, fields: Matrix, at: int) -> Lanes:
 
 
 @kernel()
-def collect(batch: Batch, states: Matrix, multipliers: Matrix, scores: Matrix) -> None:
+def collect(r: Relaxation, batch: Batch, states: Matrix, multipliers: Matrix, scores: Matrix) -> None:
     """Hand back each lane's results."""
     for slot in range(len(batch.held)):
         at = slot * FIELDS
+        store(batch.fields, at + _OUTER, _score(r.functions[slot], batch.fields, at))
         for lane in range(len(states) if batch.held[slot] else 0):
-            states[lane, BETA, slot] = batch.fields[at + BEST_BETA, lane]
+            states[lane, BETA, slot] = batch.fields[at + _BEST_BETA, lane]
         for lane in range(len(states)):
-            states[lane, ALPHA, slot] = batch.fields[at + BEST_ALPHA, lane]
-            multipliers[lane, slot] = batch.fields[at + MULTIPLIER, lane]
-            scores[lane, slot] = batch.fields[at + SCORE, lane]
+            states[lane, ALPHA, slot] = batch.fields[at + _BEST_ALPHA, lane]
+            multipliers[lane, slot] = batch.fields[at + _MULTIPLIER, lane]
+            scores[lane, slot] = batch.fields[at + _OUTER, lane]

@@ -49,8 +49,8 @@ class Affine:
     def size(self) -> int:
         return len(self.bias)
 
-    def size_within_ball(self, centre: Vector, radius: float) -> Vector:
-        """At least |W| |x| + |b| while the inputs stay in an L1 ball, or infinite if it reads other nodes.
+    def size_within_ball(self, centre: Vector, radius: float, power: int) -> Vector:
+        """At least |W| |x| + |b| while the inputs stay in a ball, or infinite if it reads other nodes.
 
         The ball's box would give far more, as if every input could move the whole radius at once.
         """
@@ -59,6 +59,9 @@ class Affine:
         size = np.abs(self.bias)
         for _, linear in self.terms:
             heaviest = linear.absolute.weights.max(initial=0)
+            if power == 2:
+                # A row's squares add up to no more than its sum times the heaviest weight.
+                heaviest = np.sqrt(heaviest) * np.sqrt(linear.absolute.apply(np.ones((len(centre), 1)))[:, 0])
             size = size + linear.absolute.apply(np.abs(centre)[:, None])[:, 0] + radius * heaviest
         return np.asarray(size * (1 + 2.0**-20) + 1e-300)
 

@@ -17,6 +17,7 @@ from clearance.network.functions import Function
 from clearance.network.graph import Activation, Affine, Graph
 from clearance.options import Arithmetic
 from clearance.proof.multipliers import Multipliers, Slopes
+from clearance.query.euclidean import share_of_ball
 from clearance.query.query import Query
 from clearance.query.region import Ball
 
@@ -88,7 +89,9 @@ class Prover:
             middle = middle + linear.apply(((low + high) / 2)[:, None])[:, 0]
             radius, reach = radius + spread[:, 0], reach + spread[:, 1]
         ball = self.query.region.ball
-        size = np.minimum(reach, node.size_within_ball(ball.centre, ball.radius)) if ball else reach
+        size = (
+            np.minimum(reach, node.size_within_ball(ball.centre, ball.radius, ball.power)) if ball else reach
+        )
         error, limit = node.approximation.relative * size + node.approximation.absolute, _LARGEST
         if self.query.arithmetic is not Arithmetic.REAL:
             error = error + node.rounding.relative * (size + error) + node.rounding.absolute
@@ -209,7 +212,13 @@ class Prover:
         return cost
 
     def _least_in_ball(self, outer: Matrix, low: Matrix, high: Matrix, ball: Ball) -> Vector:
-        """Over a box within an L1 ball. Any price on distance gives a bound, and sorting finds the best."""
+        """Over a box within a ball. In L1 any price on distance gives a bound, and sorting finds the best."""
+        if ball.power == 2:
+            share = share_of_ball(ball, outer, low, high)
+            reach = ball.radius * (np.linalg.norm(share, axis=0) + _UNDERFLOW)
+            size = (abs(ball.centre) + np.maximum(-low, high).max(axis=1)) @ abs(share) + reach
+            in_box = np.minimum((outer - share) * low, (outer - share) * high).sum(axis=0)
+            return np.asarray(in_box + ball.centre @ share - reach - self._charge * size)
         base = np.clip(ball.centre[:, None], low, high)
         spent = abs(base - ball.centre[:, None]).sum(axis=0)
         budget = ball.radius - spent + self._charge * (ball.radius + spent)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -14,6 +15,7 @@ from clearance.network.graph import Activation, Affine, Graph
 from clearance.network.maps import LinearMap
 from clearance.options import Arithmetic
 from clearance.proof.multipliers import Multipliers
+from clearance.query.euclidean import share_of_ball
 from clearance.query.region import Region
 
 # Arrays of Fraction and int, which NumPy's operators and min and max handle exactly.
@@ -159,15 +161,32 @@ def _support(region: Region, coefficients: Rationals, low: Rationals, high: Rati
         return np.minimum(coefficients * low, coefficients * high).sum()
     centre = _rationals(region.ball.centre)
     base = np.minimum(np.maximum(centre, low), high)
-    budget = Fraction(region.ball.radius) - abs(base - centre).sum()
+    budget = (
+        Fraction(region.ball.radius) ** region.ball.power - (abs(base - centre) ** region.ball.power).sum()
+    )
     if budget < 0:
         return math.inf
+    if region.ball.power == 2:
+        rounded = (np.array(values, float)[:, None] for values in (coefficients, low, high))
+        proposed = np.nan_to_num(share_of_ball(region.ball, *rounded))
+        # At a tie the best share is often all or nothing, which rounding would miss.
+        return max(
+            _support(replace(region, ball=None), coefficients - share, low, high)
+            + np.sum(share * centre)
+            - Fraction(region.ball.radius) * _root_from_above(Fraction(np.sum(share * share)))
+            for share in (_rationals(proposed), coefficients, 0 * coefficients)
+        )
     total = np.sum(coefficients * base)
     rooms = np.where(coefficients > 0, base - low, high - base)
     for gain, room in sorted(zip(abs(coefficients), rooms, strict=True), reverse=True):
         total -= gain * min(room, budget)
         budget -= min(room, budget)
     return total
+
+
+def _root_from_above(square: Fraction) -> Fraction:
+    scaled = square.numerator * square.denominator << 256
+    return Fraction(scaled and math.isqrt(scaled - 1) + 1, square.denominator << 128)
 
 
 def _rationals(values: Vector | float) -> Rationals:

@@ -54,7 +54,8 @@ class Neighbourhood:
         """Every real point of the domain within the radius."""
         lower = np.maximum(self.lower, -_sum_rounded_up(-self.centre, radius))
         upper = np.minimum(self.upper, _sum_rounded_up(self.centre, radius))
-        return Region(lower, upper, Ball(self.centre, radius) if self.norm is Norm.L1 else None)
+        ball = None if self.norm is Norm.INF else Ball(self.centre, min(radius, self.reach), int(self.norm))
+        return Region(lower, upper, ball)
 
     def distance(self, point: Vector) -> float:
         """How far a point is from the centre, never understated."""
@@ -62,6 +63,8 @@ class Neighbourhood:
         if self.norm is Norm.INF:
             return float(changes.max())
         changes = changes[changes > 0]
+        if self.norm is Norm.L2 and len(changes) > 1:
+            return math.nextafter(math.hypot(*changes.tolist()), math.inf)
         total = math.fsum(changes)
         return math.nextafter(total, math.inf) if math.fsum([*changes, -total]) > 0 else total
 
@@ -69,7 +72,7 @@ class Neighbourhood:
         """A point of the domain moved towards the centre until it is within the radius, rounding aside."""
         if self.norm is Norm.INF:
             return np.asarray(np.clip(point, self.centre - radius, self.centre + radius))
-        distance = float(abs(point - self.centre).sum())
+        distance = float(np.linalg.norm(point - self.centre, float(self.norm)))
         return point if distance <= radius else self.centre + (point - self.centre) * (radius / distance)
 
     def admissible(self, point: Vector, radius: float) -> Vector | None:

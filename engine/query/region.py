@@ -10,17 +10,19 @@ from clearance.arrays import Indices, Matrix, Vector
 
 @dataclass(frozen=True, eq=False)
 class Ball:
-    """Points within `radius` of `centre` in the 1-norm. An L-inf ball is a box and needs none."""
+    """Points within `radius` of `centre` in the norm of this power, 1 or 2. An L-inf ball is a box."""
 
     centre: Vector
     radius: float
+    power: int = 1
 
     def leeway(self, lower: Matrix, upper: Matrix) -> Matrix:
         """For columns of boxes, at least how far each input can be from the centre, given the others' limits."""
         centre = self.centre[:, None]
-        spent = abs(np.clip(centre, lower, upper) - centre)
+        spent, budget = abs(np.clip(centre, lower, upper) - centre) ** self.power, self.radius**self.power
         total = spent.sum(axis=0)
-        return np.asarray(self.radius - (total - spent) + 2.0**-30 * (self.radius + total))
+        left = budget - (total - spent) + 2.0**-30 * (budget + total)
+        return np.asarray(left if self.power == 1 else np.sqrt(np.maximum(left, 1e-300)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from clearance.network.graph import Activation, Affine, Graph
 from clearance.network.heads import HEAD_TIE_MARGIN, SIGMOID_ERROR
 from clearance.network.maps import Dense
 from clearance.network.model import Head, Network
-from clearance.options import Arithmetic, Norm
+from clearance.options import DUAL_POWERS, Arithmetic
 from clearance.query.criterion import Criterion
 from clearance.query.formula import All, AnyOf, Atom, Formula, binding_atoms, shortfall
 from clearance.query.neighbourhood import Neighbourhood
@@ -78,7 +78,7 @@ class Robustness:
         seed = np.zeros_like(values[-1])
         seed[binding_atoms(formula, values[-1])] = 1
         gradient = abs(graph.gradient(values, len(values) - 1, seed))[space.lower < space.upper]
-        rate = float(gradient.sum() if space.norm is Norm.INF else gradient.max(initial=0))
+        rate = float(np.linalg.norm(np.append(gradient, 0), DUAL_POWERS[float(space.norm)]))
         gap = float(shortfall(formula, values[-1])[0])
         return gap, gap / rate if 0 < gap < rate * 1e30 else 1e-3 * float(abs(space.centre).max() or 1)
 

@@ -101,6 +101,7 @@ def improver(query: Query, goal: Formula, deadline: Deadline) -> Callable[[Query
     """A function that lowers the goal's shortfall from a point, within a region no larger than this query's."""
     if (
         query.graph.is_piecewise_linear
+        and not (query.region.ball and query.region.ball.power == 2)
         and query.graph.neuron_count - query.graph.input_size < 10 * _MOST_ROWS
     ):
         bounds = propagate(Bounds.unknown(query.graph, query.region, Arithmetic.REAL), deadline)

@@ -176,7 +176,7 @@ class Splitter:
             points[:, self._inputs] = free_values
             points = np.clip(points, region.lower, region.upper)
             if ball := region.ball:
-                distances = abs(points - ball.centre).sum(axis=1, keepdims=True)
+                distances = np.linalg.norm(points - ball.centre, ball.power, axis=1, keepdims=True)
                 points = ball.centre + (points - ball.centre) * np.fmin(1, ball.radius / distances)
             task.offer(points.T)
 

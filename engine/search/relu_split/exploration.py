@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clearance.arrays import Vector
 from clearance.bounds.dual import Branches
-from clearance.encoders.reluplex import Encoded
+from clearance.encoders.reluplex import Encoded, encode
 from clearance.proof.multipliers import Multipliers
 from clearance.records import Reason
 from clearance.search.closing import close_leaves, close_marginal
@@ -15,6 +16,9 @@ from clearance.search.task import Branch, Task
 from clearance.search.threads import in_threads
 from clearance.solvers.simplex.layout import Layout
 from clearance.solvers.simplex.tree import NUMBERS_PER_BURST, Burst, Tree
+
+# Each cut leaves about a quarter of the error in an L2 ball's polytope.
+_MOST_CUTS = 16
 
 
 class OverBudget(Exception):
@@ -98,9 +102,11 @@ class Exploration:
         self, task: Task, tree: Tree, number: int, multipliers: Multipliers, leaves: Branches, leaf: int
     ) -> bool:
         """A leaf that stays open holds a witness, misses one by exactly nothing, or is beyond deciding."""
-        task.replay(self.encoded.point(tree.point))
+        task.replay(point := self.encoded.point(tree.point))
         bounds = self.branch.bounds.narrowed(leaves.neurons, leaves.lower[:, leaf], leaves.upper[:, leaf])
         marginal = replace(self.branch, number=int(number), bounds=bounds)
+        if self._is_beyond_ball(point):
+            return self._cut_off(task, marginal, point)
         if self.all_closed and close_marginal(task.trace, marginal, multipliers.columns(np.array([leaf]))):
             return True
         if tree.layout.columns.relaxed:
@@ -109,3 +115,19 @@ class Exploration:
             Reason.ROUNDING if self.encoded.program.exclusive else Reason.RELAXATION
         )
         return False
+
+    def _is_beyond_ball(self, point: Vector) -> bool:
+        ball = self.branch.bounds.region.ball
+        if ball is None or ball.power == 1 or len(self.encoded.tangents) >= _MOST_CUTS:
+            return False
+        return bool(np.linalg.norm(point - ball.centre) > ball.radius * (1 + 1e-6))
+
+    def _cut_off(self, task: Task, leaf: Branch, point: Vector) -> bool:
+        """Search a leaf again, in a polytope that has lost the corner where its solution lay."""
+        reduced, exclusive = replace(self.encoded.reduced, bounds=leaf.bounds), self.encoded.program.exclusive
+        encoded = encode(
+            reduced, leaf.atom_neurons, exclusive=exclusive, tangents=(*self.encoded.tangents, point)
+        )
+        if not Exploration(leaf, encoded, all_closed=self.all_closed).run(task):
+            self.all_closed = False
+        return True
