@@ -59,6 +59,8 @@ class Settings:
     search: SearchOptions = SearchOptions()
     method: str = "exact"
     compare: tuple[str, ...] = ()
+    # Whether to check for gradient masking around each witness's distance.
+    masking: bool = False
     # The relative width at which the search for a radius stops.
     tolerance: float = 1e-3
     # Seconds for each method.

@@ -123,6 +123,24 @@ class Change:
         return f"{feature}: {before} -> {after}" + f" ({difference})" * bool(difference)
 
 
+@dataclass(frozen=True)
+class Masking:
+    """The checks for gradient masking. Sizes are multiples of the witness's distance."""
+
+    steps: list[int]
+    multiples: list[float]
+    # For each number of steps and each size: whether PGD found a witness.
+    fooled: list[list[bool]]
+    # The margin on a square around the input, out to the largest size. Along a row it follows the gradient,
+    # and down a column a random direction.
+    margins: list[list[float]]
+
+    @property
+    def margin(self) -> float:
+        """At the input itself."""
+        return self.margins[len(self.margins) // 2][len(self.margins) // 2] or 0.0
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Record:
     """The answer for one case of a run."""
@@ -193,6 +211,7 @@ class Distortion(Record):
     # Under a transform: its name, and the values that make the witness. Sizes are then in its unit.
     transform: str | None = None
     parameters: Mapping[str, float] | None = None
+    masking: Masking | None = field(default=None, repr=False)
 
     def gap(self, method: str) -> float | None:
         """How far a compared radius is from the minimal one, as a signed fraction of it."""

@@ -198,6 +198,9 @@ class RobustnessOptions(RunOptions):
         "M,M|all|none",
         "Further methods to set beside the answer. Default: crown for distortion.",
     )
+    masking: Option[bool, bool] = Option(
+        bool, "", "With distortion: check for gradient masking, for `clearance report`.", False
+    )
     tolerance: Option[Number, float] = Option(
         parse.positive, "T", "Relative width at which a search stops.", 1e-3
     )

@@ -223,6 +223,8 @@ class CertifyJob(_RobustnessJob[Certification]):
     def __init__(self, problems: Problems, options: CertifyOptions) -> None:
         if options.radius is None:
             raise InputError("certify needs a radius, such as --radius 0.03 or 8/255")
+        if options.masking:
+            raise InputError("--masking starts from the minimal distortion; give it to `distortion`")
         super().__init__(problems, options, f", radius {options.radius:g}")
         self.question = _IsRobust(problems.setting, self.settings, self.certifier, options.radius)
         self.rewards_a_glance = options.method == "exact" and not self.settings.compare
@@ -258,5 +260,10 @@ def _settings(options: RobustnessOptions, usually_compared: tuple[str, ...]) -> 
             f"--solver {options.solver} is given linear rows only, so it cannot take --norm 2; leave it out"
         )
     return Settings(
-        search=search, method=options.method, compare=compare, tolerance=options.tolerance, timeout=None
+        search=search,
+        method=options.method,
+        compare=compare,
+        masking=options.masking,
+        tolerance=options.tolerance,
+        timeout=None,
     )

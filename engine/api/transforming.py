@@ -17,7 +17,7 @@ from clearance.query.transforms.canvas import Canvas, grid, layout
 
 # The options that every transform, or each that is not made of layers, needs at their defaults.
 _FOR_PIXELS = ("schema", "norm", "features", "schema")
-_FOR_LAYERS = ("method", "solver", "encoding", "relax_layers", "certificates")
+_FOR_LAYERS = ("method", "masking", "solver", "encoding", "relax_layers", "certificates")
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from clearance.display import data_address
+from clearance.records import Masking
 from clearance.report.digest import Digest
 
 Arguments = ParamSpec("Arguments")
@@ -41,7 +42,8 @@ def _chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Argum
             axes = figure.subplots()
             draw(axes, *args, **kwargs)
             # Matplotlib hides a label that starts with an underscore, so each starts with a space.
-            axes.legend(frameon=False, fontsize=9)
+            if axes.get_legend_handles_labels()[0]:
+                axes.legend(frameon=False, fontsize=9)
             figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
         return data_address("image/svg+xml", file.getvalue())
 
@@ -78,10 +80,38 @@ def against_exact(axes: Axes, run: Digest) -> None:
     for number, (method, pairs) in enumerate(run.compared.items()):
         exact, other = np.array(pairs[:: len(pairs) // _MOST_MARKERS + 1]).T
         axes.scatter(
-            exact, other, s=16, alpha=0.7, marker=_MARKERS[number % len(_MARKERS)], label=f" {method}"
+            exact,
+            other,
+            s=16,
+            alpha=0.7,
+            marker=_MARKERS[number % len(_MARKERS)],
+            label=f" {method}" + " (estimate)" * (method in run.estimates),
         )
     axes.axline((0, 0), slope=1, color="#555555", linewidth=1, label=" exact")
     axes.set(xlabel="minimal distortion", ylabel="radius by another method", xlim=(0, None), ylim=(0, None))
+
+
+@_chart
+def attack_success(axes: Axes, run: Digest) -> None:
+    """How often PGD succeeds against its number of steps, at radii where it could always succeed."""
+    _, masking = run.masking.surfaces[0]
+    for multiple, shares, marker in zip(masking.multiples, run.masking.success.T, _MARKERS, strict=False):
+        axes.plot(masking.steps, shares, marker=marker, label=f" {multiple:g} times the witness's distance")
+    axes.set(xscale="log", xlabel="steps of PGD", ylabel="attacks that succeed", ylim=(-0.02, 1.02))
+    axes.set_xticks(masking.steps, map(str, masking.steps))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def loss_surface(axes: Axes, masking: Masking) -> None:
+    """The margin loss around an input, which unlike the cross-entropy never saturates."""
+    losses = -np.array(masking.margins, float)
+    ticks = np.linspace(-masking.multiples[-1], masking.multiples[-1], len(losses))
+    axes.figure.colorbar(axes.contourf(ticks, ticks, losses, 16), label="loss: minus the margin")
+    if (losses > 0).any():
+        axes.contour(ticks, ticks, losses, [0], colors="#d1242f")
+    axes.plot(0, 0, "o", color="white", markeredgecolor="black")
+    axes.set(xlabel="along the gradient", ylabel="along a random direction")
 
 
 @_chart

@@ -20,7 +20,8 @@ from clearance.display import (
     pictures,
     printable,
 )
-from clearance.records import CertifyStatus, Distortion, DistortionStatus, Instance, Verdict
+from clearance.records import CertifyStatus, Distortion, DistortionStatus, Instance, Kind, Verdict
+from clearance.report.masking import MaskingAudit
 from clearance.runs.results import Results
 
 MOST_WITNESSES = MOST_CHANGES = 12
@@ -52,6 +53,9 @@ class Digest:
         self._ends: dict[int, tuple[float, float]] = {}
         # For each method, the minimal radius and its own, wherever both are known.
         self.compared: dict[str, list[tuple[float, float]]] = {}
+        stated = self.run["identity"].get
+        self.masking = MaskingAudit(has_logits=stated("threshold") is None and stated("max_change") is None)
+        self.estimates: set[str] = set()
         self.decided_seconds: list[float] = []
         self.rows: list[dict[str, str]] = []
         self.listed = 0
@@ -74,10 +78,13 @@ class Digest:
 
     def _add(self, record: Any) -> None:
         if isinstance(record, Distortion):
+            self.masking.add(record)
             lower, upper = self._ends.get(record.index, (math.inf, math.inf))
             own_upper = math.inf if record.upper is None else record.upper
             self._ends[record.index] = min(lower, record.lower), min(upper, own_upper)
             for method, result in record.compare.items():
+                if result.kind is Kind.ESTIMATE:
+                    self.estimates.add(method)
                 if record.status is DistortionStatus.MINIMAL and record.gap(method) is not None:
                     self.compared.setdefault(method, []).append((own_upper, result.value or 0.0))
         if isinstance(record, Instance) and record.verdict in (Verdict.SAT, Verdict.UNSAT):

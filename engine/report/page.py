@@ -39,6 +39,7 @@ def write_report(folders: Location | Iterable[Location], out: Location) -> None:
         files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     ).render(
         version=__version__,
+        charts=charts,
         runs=runs,
         details=[run.summary.details() if run.count else {} for run in runs],
         solved=charts.solved(batches) if (batches := by_norm.pop(None, [])) else None,

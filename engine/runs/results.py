@@ -138,6 +138,7 @@ class Results:
         if kind is Distortion:
             values["status"] = records.DistortionStatus(values["status"])
             values["compare"] = {name: _comparison(entry) for name, entry in values["compare"].items()}
+            values["masking"] = values.get("masking") and records.Masking(**values["masking"])
             values |= {name: math.inf for name in ("lower", "rounding") if values[name] is None}
         return kind(**{entry.name: values[entry.name] for entry in fields(kind) if entry.name in values})
 

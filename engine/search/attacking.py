@@ -126,10 +126,11 @@ def _decision(witness: Witness | None) -> Decision:
     return Decision(Verdict.SAT, witness) if witness else Decision(Verdict.UNKNOWN, reason=Reason.ATTACK_ONLY)
 
 
+PGD = GradientSteps(steps=40, restarts=1)
 ATTACKS: dict[str, Published | Polished] = {
     "fgsm": Published(GradientSteps(steps=1)),
     "bim": Published(GradientSteps(steps=10)),
-    "pgd": Published(GradientSteps(steps=40, restarts=1)),
+    "pgd": Published(PGD),
     "mim": Published(GradientSteps(steps=10, momentum=1.0)),
     "jsma": Published(jsma),
     "deepfool": Published(deepfool),

@@ -26,6 +26,7 @@ from clearance.records import (
 )
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision
+from clearance.search.masking import check_masking
 from clearance.search.methods import METHODS, method_for
 from clearance.search.threads import serial_blas
 
@@ -56,6 +57,13 @@ def minimal_distortion(problem: Robustness, settings: Settings, trace: Trace | N
             status = DistortionStatus.UNREACHABLE
         elif bracket.is_minimal(settings.tolerance):
             status = DistortionStatus.MINIMAL
+    masking = None
+    if settings.masking and 0 < bracket.upper < math.inf and bracket.reason is not Reason.INTERRUPTED:
+        check = partial(check_masking, problem, bracket.upper, settings.search, Deadline(settings.timeout))
+        if not isinstance(outcome := _unless_stopped(check), Reason):
+            masking = outcome
+        elif outcome is Reason.INTERRUPTED:
+            bracket.reason = outcome
     is_open = status is DistortionStatus.BRACKET or bracket.reason is Reason.INTERRUPTED
     return Distortion(
         status=status,
@@ -65,6 +73,7 @@ def minimal_distortion(problem: Robustness, settings: Settings, trace: Trace | N
         evidence=bracket.evidence,
         reason=bracket.reason if is_open else None,
         compare=compare,
+        masking=masking,
         seconds=seconds,
         **_description(problem, bracket.witness),
     )
