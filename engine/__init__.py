@@ -13,6 +13,7 @@ _EXPORTS = {
     "api.checking": ["Checked", "check"],
     "api.embedding": ["Embedding", "encode"],
     "api.exporting": ["Export", "export"],
+    "api.ranges": ["output_bounds"],
     "api.robustness": ["certify", "certify_all", "min_distortion", "min_distortions"],
     "api.verification": ["Verification", "verify"],
     "errors": ["CertificateError", "ClearanceError", "InputError", "ModelError", "QueryError", "SolverError"],
@@ -20,10 +21,12 @@ _EXPORTS = {
     "network.model": ["Network"],
     "options": ["Arithmetic", "Encoding", "Norm"],
     "query.property": ["Property"],
+    "query.ranges": ["Ranges"],
     "query.variables": ["all_of", "any_of", "variables"],
     "records": [
         "Certification",
         "CertifyStatus",
+        "Change",
         "Comparison",
         "Distortion",
         "DistortionStatus",
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from clearance.api.embedding import encode as encode
     from clearance.api.exporting import Export as Export
     from clearance.api.exporting import export as export
+    from clearance.api.ranges import output_bounds as output_bounds
     from clearance.api.robustness import certify as certify
     from clearance.api.robustness import certify_all as certify_all
     from clearance.api.robustness import min_distortion as min_distortion
@@ -62,11 +66,13 @@ if TYPE_CHECKING:
     from clearance.options import Encoding as Encoding
     from clearance.options import Norm as Norm
     from clearance.query.property import Property as Property
+    from clearance.query.ranges import Ranges as Ranges
     from clearance.query.variables import all_of as all_of
     from clearance.query.variables import any_of as any_of
     from clearance.query.variables import variables as variables
     from clearance.records import Certification as Certification
     from clearance.records import CertifyStatus as CertifyStatus
+    from clearance.records import Change as Change
     from clearance.records import Comparison as Comparison
     from clearance.records import Distortion as Distortion
     from clearance.records import DistortionStatus as DistortionStatus

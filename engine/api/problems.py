@@ -10,6 +10,7 @@ import numpy as np
 
 from clearance.api.keywords import RobustnessOptions
 from clearance.api.parsing import Selection
+from clearance.api.range_keywords import BoundsOptions
 from clearance.api.transforming import Transforming, check_options, is_layered
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.errors import InputError, ModelError
@@ -81,13 +82,10 @@ class Problems:
 
     def __init__(self, model: Network | Source, data: Data, options: RobustnessOptions) -> None:
         check_options(options)
-        self.model = network = _loaded(model, options.output)
+        self.model, network = prepared(model, options)
         self._criterion = _criterion(network, options)
         self._classes = network.outputs[0].size if self._criterion.threshold is None else 2
         schema = None if options.schema is None else read_schema(options.schema)
-        if options.mean or options.std:
-            mean, std = (np.array(values) if values else None for values in (options.mean, options.std))
-            network = normalised(network, mean, std)
         self._network, self._dtype = network, network.inputs[0].dtype
         size = sum(port.size for port in network.inputs)
         self.shape = network.inputs[0].shape if len(network.inputs) == 1 else (size,)
@@ -123,7 +121,7 @@ class Problems:
         self.setting = Setting(
             network,
             options.norm,
-            _arithmetic(network, options.arithmetic),
+            arithmetic_of(network, options.arithmetic),
             _rounded_up(lower, self._dtype),
             -_rounded_up(-upper, self._dtype),
             movable,
@@ -137,6 +135,13 @@ class Problems:
 
     def __len__(self) -> int:
         return len(self._indices)
+
+    @property
+    def domain_words(self) -> str:
+        (lower, *lowers), (upper, *uppers) = self.domain
+        if self.setting.schema:
+            return "and units by schema"
+        return "by feature" if lowers or uppers else f"{lower:g} to {upper:g}".replace("-inf to inf", "none")
 
     def key(self, position: int) -> tuple[int, int | None]:
         target = int(self._targets[position])
@@ -249,6 +254,13 @@ def chosen(selection: Selection | None, count: int, option: str, owner: str, thi
     return np.flatnonzero(is_chosen)
 
 
+def prepared(model: Network | Source, options: RobustnessOptions) -> tuple[Network, Network]:
+    """The model as its file has it, and after any --mean and --std."""
+    network = _loaded(model, options.output)
+    mean, std = (np.array(values) if values else None for values in (options.mean, options.std))
+    return network, normalised(network, mean, std) if options.mean or options.std else network
+
+
 def _loaded(model: Network | Source, output: str | None) -> Network:
     if not isinstance(model, Network):
         return load(model, output=output)
@@ -266,6 +278,8 @@ def _criterion(network: Network, options: RobustnessOptions) -> Criterion:
     if len(network.outputs) > 1:
         names = ", ".join(entry.name for entry in network.outputs)
         raise ModelError(f"{network.name} has the outputs {names}; pick the class scores with --output")
+    if isinstance(options, BoundsOptions):
+        return Criterion(max_change=math.inf)  # No classes, and no change counts.
     if options.max_change is not None:
         for name in ("threshold", "margin", "target", "label", "labels"):
             if getattr(options, name) is not None:
@@ -339,7 +353,7 @@ def _rounded_up(values: Vector, dtype: np.dtype[Any]) -> Vector:
     return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest).astype(np.float64)
 
 
-def _arithmetic(network: Network, asked: Arithmetic | None) -> Arithmetic:
+def arithmetic_of(network: Network, asked: Arithmetic | None) -> Arithmetic:
     if asked not in (None, Arithmetic.REAL, network.arithmetic):
         raise InputError(
             f"--arithmetic {asked}: {network.name} computes in {network.arithmetic}; give that, or real"

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from clearance import __version__
-from clearance.cli import check, demo, export, inspecting, reporting, running, supports, train, verify
+from clearance.cli import check, demo, export, inspecting, ranges, reporting, running, supports, train, verify
 from clearance.cli.exits import Exit, GateNotMet
 from clearance.errors import ClearanceError, InputError
 
@@ -21,6 +21,7 @@ app.command()(demo.demo)
 app.command()(running.distortion)
 app.command()(running.certify)
 app.command()(verify.verify)
+app.command()(ranges.bounds)
 app.command()(running.batch)
 app.command()(export.export)
 app.command()(check.check)

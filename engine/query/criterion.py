@@ -1,4 +1,4 @@
-"""What counts as an altered prediction: another class, a crossed threshold, or an output that moves too far."""
+"""What counts as an altered prediction: another class, a crossed threshold, or too large a move."""
 
 from dataclasses import dataclass
 from fractions import Fraction

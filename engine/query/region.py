@@ -17,7 +17,7 @@ class Ball:
     power: int = 1
 
     def leeway(self, lower: Matrix, upper: Matrix) -> Matrix:
-        """For columns of boxes, at least how far each input can be from the centre, given the others' limits."""
+        """For columns of boxes, at least how far each input can move, given what the others must."""
         centre = self.centre[:, None]
         spent, budget = abs(np.clip(centre, lower, upper) - centre) ** self.power, self.radius**self.power
         total = spent.sum(axis=0)
@@ -80,7 +80,7 @@ class Region:
         return bool(np.any(self.lower > self.upper))
 
     def snapped(self, lower: Matrix, upper: Matrix) -> tuple[Matrix, Matrix]:
-        """Columns of limits on the inputs, less the ends that hold no point of the lattice within the ball."""
+        """Columns of limits on the inputs, less the ends with no point of the lattice in the ball."""
         if self.lattice is None:
             return lower, upper
         lower, upper = self.lattice.rounded(lower, upper)

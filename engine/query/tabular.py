@@ -1,8 +1,8 @@
 """The changes that a schema allows to one row, as a change of variables.
 
 The searches see coordinates u, which are zero at the row and count units of radius: a feature is
-`value + unit * u`. So every norm, bound and solver works as it does without a schema. In a one-hot group, each
-coordinate stands for a move to that category, and the present category's own for a move to none at all.
+`value + unit * u`. So every norm, bound and solver works as it does without a schema. In a one-hot group,
+each coordinate stands for a move to that category, and the present category's own for a move to none at all.
 """
 
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ _SPARE = 2.0**-48
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """For each feature: its unit, whether it is whole, its one-hot group or -1, and if that may be all zeros."""
+    """For each feature: its unit, if it is whole, its one-hot group or -1, and if that may be all zeros."""
 
     units: Vector
     whole: Mask

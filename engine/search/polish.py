@@ -9,6 +9,7 @@ import numpy as np
 from clearance.arrays import Indices, Matrix, Vector
 from clearance.attacks.descent import descend
 from clearance.attacks.moves import lowest_points
+from clearance.attacks.stepping import cheaper
 from clearance.bounds.propagation import propagate
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
@@ -27,7 +28,17 @@ _RADIUS_STEPS, _REGION_STEPS = 16, 24
 
 
 def polish(problem: Robustness, point: Vector, tolerance: float, deadline: Deadline) -> Iterator[Witness]:
-    """Witnesses, each nearer than the last, starting from a point at or near the decision boundary.
+    """Witnesses, each nearer than the last, starting from a point at or near the decision boundary."""
+    for witness in _slide(problem, point, tolerance, deadline):
+        yield witness
+        point = witness.point
+    if other := cheaper(problem, point, deadline):
+        yield other
+        yield from _slide(problem, other.point, tolerance, deadline)
+
+
+def _slide(problem: Robustness, point: Vector, tolerance: float, deadline: Deadline) -> Iterator[Witness]:
+    """As `polish`, moving only the inputs that are continuous.
 
     At one radius, the least shortfall around the point is found by LP. The secant method then finds the radius
     at which that is just below zero: the minimum itself lies on a tie, where the runtime may go either way.

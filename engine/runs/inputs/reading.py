@@ -77,7 +77,7 @@ def read_inputs(
     columns: Sequence[str] | None = None,
     features: tuple[str, ...] | None = None,
 ) -> Inputs:
-    """Inputs for a model whose input has the given shape. A schema's `features` pick columns that have names."""
+    """Inputs for a model whose input has the given shape. A schema's `features` pick named columns."""
     is_image = False
     if not isinstance(data, str | os.PathLike):
         inputs = Inputs("the inputs", as_array(_by_name(data, features, math.prod(model)), "the inputs"))
