@@ -62,7 +62,9 @@ def train(
         str | None,
         Option(metavar="L,L", help=f"Hidden layers, such as conv16k5s2,32. Default: {DEFAULT_LAYERS}."),
     ] = None,
-    init: Annotated[Path | None, Option(metavar="FILE.onnx", help="Start from this network.")] = None,
+    init: Annotated[
+        Path | None, Option(metavar="FILE.onnx", help="Start from this network. --layers may widen it.")
+    ] = None,
     radius: Annotated[float | None, _parsed(parsing.amount, "R", "The L-infinity radius to defend.")] = None,
     epochs: Annotated[
         int | None, Option(min=0, help="Passes over the data, in all. 0 only measures.")
@@ -73,11 +75,11 @@ def train(
     seed: Annotated[int, Option(min=0, max=2**63, help="Seeds the weights, the order and the attacks.")] = 0,
     jobs: Annotated[int, Option(min=1, help="Cores to use. Small networks gain little from more.")] = 1,
 ) -> None:
-    """Train a small classifier with a published defence. Each has its own default radius, epochs and steps."""
+    """Train a small classifier with a published defence. Each has its own radius, epochs and steps."""
     if find_spec("torch") is None:
         raise InputError("training needs PyTorch; install it with: pip install 'clearance[train]'")
-    if init and (layers is not None or shape):
-        raise InputError("--init brings its own layers and shape; leave out --layers and --shape")
+    if init and shape:
+        raise InputError("--init brings its own shape; leave out --shape")
     if out.exists() and out.suffix.lower() != ".onnx":
         raise InputError(f"{out} exists and is not an ONNX file; give --out a name that ends in .onnx")
     if not out.parent.is_dir():
@@ -87,6 +89,8 @@ def train(
     from clearance.models.training.data import Examples
 
     start = files.from_onnx(init) if init else None
+    if start and layers is not None:
+        start = loop.widened(start, layers, seed)
     given = read_data(data, labels, label_column, start.shape if start else shape, scale, domain)
     examples, tests = Examples.of(*given[0]), Examples.of(*given[1]) if given[1:] else None
     start = start or loop.new_chain(examples, DEFAULT_LAYERS if layers is None else layers, seed)
@@ -110,9 +114,7 @@ def _measure(chain: Chain, examples: Examples, kind: str, recipe: Recipe) -> Non
     print(f"Accuracy on {len(examples):,} {kind} inputs: {accuracy(chain, examples):.2%}", flush=True)
     if recipe.radius:
         count = min(len(examples), ATTACKED_INPUTS)
-        print(
-            f"On {count:,} of them, under attack at radius {recipe.radius:g} (no proof: see `clearance certify`)"
-        )
+        print(f"On {count:,} of them, under attack at radius {recipe.radius:g} (`certify` gives proofs)")
         for depth, share in enumerate(latent_robustness(chain, examples, recipe.radius, seed=recipe.seed)):
             print(f"  {f'in hidden layer {depth}' if depth else 'at the input':<18} {share:6.1%}")
 

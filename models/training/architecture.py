@@ -37,6 +37,11 @@ class Geometry:
             *((length + 2 * pad - window) // step + 1 for length, window, pad, step in axes),
         )
 
+    def holds(self, other: "Geometry") -> bool:
+        """Whether this is the other layer, or a wider one of its kind."""
+        ours, theirs = ((layer.weight[2:], layer.stride, layer.padding) for layer in (self, other))
+        return ours == theirs and self.weight[0] >= other.weight[0]
+
 
 def plan(layers: str, source: Shape, classes: int) -> list[Geometry]:
     """The hidden layers that the text names, and then the one that gives the class scores."""

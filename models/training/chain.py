@@ -42,6 +42,12 @@ class Layer:
         )
         return images.reshape(*values.shape[:-1], -1)
 
+    def rows(self, neurons: Tensor) -> Tensor:
+        """These neurons' weights on every value of the source."""
+        if self.geometry.is_dense:
+            return self.weight.index_select(0, neurons)
+        return self.transposed(functional.one_hot(neurons, self.size).to(self.weight))
+
     def transposed(self, coefficients: Tensor) -> Tensor:
         shape = self.geometry
         if shape.is_dense:

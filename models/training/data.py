@@ -55,7 +55,7 @@ class Examples:
         if self.inputs.shape[1] != math.prod(chain.shape) or self.classes > chain.classes:
             raise InputError(
                 f"the network takes the shape {chain.shape} to {chain.classes} classes, "
-                f"but the data has the shape {self.shape} and {self.classes} classes; start from another network"
+                f"but the data has the shape {self.shape} and {self.classes} classes; use another network"
             )
 
     def batch(self, chain: Chain, indices: Tensor) -> "Batch":

@@ -52,6 +52,21 @@ def new_chain(examples: Examples, layers: str = DEFAULT_LAYERS, seed: int = 0) -
     return chain.shifted(-examples.inputs.mean(dim=0)) if _needs_centring(chain) else chain
 
 
+def widened(chain: Chain, layers: str, seed: int = 0) -> Chain:
+    """The same function, with further neurons or filters that nothing reads yet."""
+    generator, planned = torch.Generator().manual_seed(seed), plan(layers, chain.shape, chain.classes)
+    if len(planned) != len(chain.layers) or not all(
+        new.holds(old.geometry) for new, old in zip(planned, chain.layers, strict=True)
+    ):
+        raise InputError(f"--layers {layers} can only widen the layers of --init; leave one of them out")
+    wider = [Layer.random(geometry, generator) for geometry in planned]
+    for new, old in zip(wider, chain.layers, strict=True):
+        rows, columns = old.weight.shape[:2]
+        new.weight[:rows] = 0
+        new.weight[:rows, :columns], new.bias[:rows] = old.weight, old.bias
+    return replace(chain, layers=wider)
+
+
 def train(
     start: Chain,
     examples: Examples,

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from clearance.models.training.chain import Chain, Layer
 
-# Exact bounds cost a pass for each neuron. For a wider layer they are estimated from random projections.
+# Exact bounds cost a pass for each unstable neuron. For a wider layer they are estimated from random projections.
 WIDEST_EXACT = 128
 _PROJECTIONS = 50
 
@@ -41,13 +41,15 @@ class Zonotope:
 
     middle: Tensor
     reach: Tensor
+    # The box around the zonotope, as `centre` +- `hull`.
     centre: Tensor
+    hull: Tensor
     relaxed: tuple[Relaxed, ...] = ()
 
     @classmethod
     def box(cls, lower: Tensor, upper: Tensor) -> "Zonotope":
-        middle = (lower + upper) / 2
-        return cls(middle, upper - middle, middle)
+        middle, reach = (lower + upper) / 2, (upper - lower) / 2
+        return cls(middle, reach, middle, reach)
 
     def through(self, layers: Sequence[Layer], generator: torch.Generator | None) -> "Zonotope":
         """After each of these layers and its ReLU. With no generator, no bound is estimated."""
@@ -55,33 +57,35 @@ class Zonotope:
         for layer in layers:
             lower, upper = zonotope.bounds(layer, generator)
             step = Relaxed.between(layer, lower, upper)
-            centre = step.slope * (lower + upper) / 2 + step.height
-            zonotope = Zonotope(self.middle, self.reach, centre, (*zonotope.relaxed, step))
+            centre, hull = (step.slope * ends / 2 + step.height for ends in (upper + lower, upper - lower))
+            zonotope = Zonotope(self.middle, self.reach, centre, hull, (*zonotope.relaxed, step))
         return zonotope
 
     def bounds(self, layer: Layer, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
-        """The range of each of the next layer's neurons."""
-        if not self.relaxed:
-            extent = layer.apply(self.reach, layer.weight.abs())
-        elif generator is not None and layer.size > WIDEST_EXACT:
+        """A range for each of the next layer's neurons. It is the tightest wherever it includes zero.
+
+        Only there does it shape the relaxation, and in a robust network that is a small part of the work.
+        """
+        centre, extent = layer(self.centre), layer.apply(self.hull, layer.weight.abs())
+        if self.relaxed and generator is not None and layer.size > WIDEST_EXACT:
             extent = self._estimated_extent(layer, generator)
-        elif layer.geometry.is_dense:
-            extent = self.extent(layer.weight)
-        else:
-            extent = self.extent(layer.transposed(torch.eye(layer.size).to(self.centre)))
-        centre = layer(self.centre)
+        elif self.relaxed and (unsure := extent > centre.abs()).any():
+            inputs, neurons = unsure.nonzero().T
+            rows = layer.rows(neurons)[:, None]
+            extent = extent.index_put((inputs, neurons), self.extent(rows, inputs)[:, 0])
         return centre - extent, centre + extent
 
-    def extent(self, rows: Tensor) -> Tensor:
-        """How far each row's product with a point can be from that with the centre.
+    def extent(self, rows: Tensor, inputs: Tensor) -> Tensor:
+        """How far a row's product with a point can be from that with the centre. `rows[i]` is for `inputs[i]`."""
 
-        The rows are shared by the batch, or have its axis first.
-        """
-        total = torch.zeros((), device=rows.device)
+        def chosen(values: Tensor) -> Tensor:
+            return values.index_select(0, inputs)[:, None]
+
+        total = rows.new_zeros(())
         for step in reversed(self.relaxed):
-            total = total + _weighted_sizes(rows, step.height)
-            rows = step.layer.transposed(rows * step.slope[:, None])
-        return total + _weighted_sizes(rows, self.reach)
+            total = total + (rows.abs() * chosen(step.height)).sum(dim=2)
+            rows = step.layer.transposed(rows * chosen(step.slope))
+        return total + (rows.abs() * chosen(self.reach)).sum(dim=2)
 
     def _estimated_extent(self, layer: Layer, generator: torch.Generator) -> Tensor:
         """A sum weighted by Cauchy variables is one too, and its median size is the L1 norm of the terms."""
@@ -123,8 +127,8 @@ def least_margins(chain: Chain, box: Zonotope, labels: Tensor, generator: torch.
     last, zonotope = chain.layers[-1], box.through(chain.layers[:-1], generator)
     scores = last(zonotope.centre)
     rows = last.weight[labels, None] - last.weight
-    return scores.gather(1, labels[:, None]) - scores - zonotope.extent(rows)
-
-
-def _weighted_sizes(rows: Tensor, weights: Tensor) -> Tensor:
-    return weights @ rows.abs().T if rows.ndim == 2 else (rows.abs() @ weights[:, :, None])[:, :, 0]
+    return (
+        scores.gather(1, labels[:, None])
+        - scores
+        - zonotope.extent(rows, torch.arange(len(rows), device=rows.device))
+    )
