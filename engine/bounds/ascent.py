@@ -1,5 +1,6 @@
 """Dual ascent on batches of bounds, in float32. It proposes multipliers and proves nothing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +14,9 @@ from clearance.bounds.relaxation import Relaxation
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
 from clearance.network.functions import Function
+
+# The work that a kernel may do between two looks at the deadline.
+_BURST = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Effort:
 
 
 class Aims(NamedTuple):
-    """For each state: sign * the slot's neuron is to be bounded from below, and passing the goal is enough."""
+    """For each state: sign * the slot's neuron gets a lower bound, and passing the goal is enough."""
 
     slots: Indices
     signs: Vector
@@ -37,7 +41,7 @@ class Aims(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """For each state: the best value, and rows over the slots of its multipliers and of scores for splitting."""
+    """For each state: the best value, and for each slot a multiplier and a score for splitting."""
 
     values: Vector
     multipliers: Matrix
@@ -64,7 +68,7 @@ class Ascent:
             ),
             *(np.zeros(count, bool) for count in (len(relaxation.forward.starts) - 1, slots, slots)),
         )
-        # Work done so far, in about nanoseconds. Budgets count this, so that results do not depend on the clock.
+        # Work done so far, in about nanoseconds. Budgets count this, so results do not depend on the clock.
         self.work = 0
         self._sweep = 3 * len(relaxation.forward.sources) + 10 * rows + 60 * slots + 50_000
 
@@ -75,11 +79,17 @@ class Ascent:
         for start in range(0, len(states), SINGLES):
             part, count = slice(start, start + SINGLES), min(SINGLES, len(states) - start)
             self._begin(states[part], aims.slots[part], aims.signs[part], held, 2 * effort.steps)
-            values = np.full((1, SINGLES), -np.inf, np.float32)
-            values[0, :count] = aims.goals[part]
-            sweeps.ascend(self._relaxation, self._batch, effort.rates, values)
-            sweeps.collect(self._batch, states[part], outcome.multipliers[part], outcome.scores[part])
-            outcome.values[part] = values[0, :count]
+            progress = np.full((4, SINGLES), -np.inf, np.float32)
+            progress[0, :count], progress[3] = aims.goals[part], 1
+            for steps in self._bursts(effort.steps):
+                if sweeps.ascend(
+                    self._relaxation, self._batch, effort.rates, steps.start, steps.stop, progress
+                ):
+                    break
+            sweeps.collect(
+                self._relaxation, self._batch, states[part], outcome.multipliers[part], outcome.scores[part]
+            )
+            outcome.values[part] = progress[1, :count]
         return outcome
 
     def try_splits(self, states: Matrix, aims: Aims, held: Mask, slots: Indices, points: Matrix) -> Matrix:
@@ -87,9 +97,9 @@ class Ascent:
         owners = np.arange(SINGLES) // 2 % len(states)
         self._begin(states[owners], aims.slots[owners], aims.signs[owners], held, slots.shape[1])
         values = np.empty((slots.shape[1], SINGLES), np.float32)
-        sweeps.try_splits(
-            self._relaxation, self._batch, slots[owners].T.copy(), points[owners].T.copy(), values
-        )
+        slots, points = slots[owners].T.copy(), points[owners].T.copy()
+        for trials in self._bursts(len(values)):
+            sweeps.try_splits(self._relaxation, self._batch, slots[trials], points[trials], values[trials])
         return values[:, : 2 * len(states)].reshape(-1, len(states), 2).transpose(1, 0, 2)
 
     def points(self, centre: Vector, lanes: Indices) -> Matrix:
@@ -98,8 +108,13 @@ class Ascent:
         points[inputs] = self._batch.work[: len(inputs), lanes]
         return points
 
+    def _bursts(self, count: int) -> Iterator[slice]:
+        size = max(1, _BURST // self._sweep)
+        for start in range(0, count, size):
+            self._deadline.check()
+            yield slice(start, min(start + size, count))
+
     def _begin(self, states: Matrix, slots: Indices, signs: Vector, held: Mask, sweep_count: int) -> None:
-        self._deadline.check()
         self.work += sweep_count * self._sweep
         batch = self._batch
         batch.held[:] = batch.flagged[:] = held

@@ -11,7 +11,6 @@ from clearance.bounds.cone import Cone, neighbouring
 from clearance.bounds.relaxation import Relaxation, relax
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
-from clearance.network.functions import Function
 from clearance.proof.multipliers import Multipliers
 from clearance.proof.trace import ROOT, Trace
 

@@ -1,4 +1,4 @@
-"""A cone as one triangular float32 matrix, on which multipliers can be improved quickly. It proves nothing."""
+"""A cone as one triangular float32 matrix, on which multipliers are quick to improve. It proves nothing."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Relaxation(NamedTuple):
     rows: Indices
     functions: Indices
     neurons: Indices
-    # For the inputs' rows: the centre, and how far each may fall and rise. Together they may move by `radius`.
+    # For the inputs' rows: the centre, and how far each may fall and rise. In all they may move by `radius`.
     box: Matrix
     radius: float
     # Whether that radius is in the 2-norm, and not in the 1-norm.

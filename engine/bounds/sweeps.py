@@ -1,7 +1,7 @@
 """The kernels of the dual ascent: alpha,beta-CROWN with its gradients written out, one bound in each lane.
 
-A backward sweep replaces each activation by a line, chosen by the sign of its coefficient v and by `alpha`, and
-adds `beta` to the multiplier of a neuron whose bounds were imposed. It ends in a value and the input that
+A backward sweep replaces each activation by a line, chosen by the sign of its coefficient v and by `alpha`,
+and adds `beta` to the multiplier of a neuron whose bounds were imposed. It ends in a value and the input that
 attains it. A forward sweep carries that input through the same lines to the arguments z. The value's
 derivative is then v z for a slope, and the excess of z over its bound for a beta.
 """
@@ -87,7 +87,7 @@ def ascend(r: Relaxation, batch: Batch, rates: Vector, first: int, stop: int, pr
             store(batch.fields, slot * FIELDS + field, _ZERO)
     for step in range(first, stop):
         value, best = _backward(r, batch), load(progress, 1)
-        pace = load(progress, 3) * if_less(value, load(progress, 2), 0.5, 1.0)
+        pace = smaller(larger(load(progress, 3) * if_less(value, load(progress, 2), 0.5, 1.3), 0.2), 1.0)
         _forward(r, batch, value - best, pace * rates[step], 1 / (step + 1))
         store(progress, 1, larger(value, best))
         store(progress, 2, value)

@@ -16,25 +16,26 @@ from clearance.bounds.optimised import optimise
 from clearance.records import Reason
 from clearance.search.cases import close_by_cases
 from clearance.search.dual_ascent.problem import Problem
-from clearance.search.dual_ascent.refinement import refine
+from clearance.search.dual_ascent.refinement import loose_layers, refine
 from clearance.search.dual_ascent.tree import Tree
 from clearance.search.relu_split.exploration import OverBudget
 from clearance.search.task import Branch, Task
 
-# The simplex is the quicker up to about this many unstable neurons, or this many times the inputs.
-_FEW_UNSTABLE, _SMALL_TABLEAU = 150, 10**5
-# A tightening that closes this part of the gap is followed by a tree that costs as much as it did.
+# The simplex is the quicker up to about this many unstable neurons, or this many of them times inputs.
+_FEW_UNSTABLE, _SMALL_TABLEAU = 200, 160_000
+# A tightening that closes this part of the gap is followed by a tree that may cost as much as it did.
 _FAIR_GAIN = 0.15
+# Optimising the slopes costs about as much as bounding a tree's roots, for each this many unstable neurons.
+_NEURONS_PER_ROOT = 400
+# The splits of the first refinement for each bound, and their growth from one refinement to the next.
+_FIRST_SPLITS, _GROWTH = 1.5, 4
 
 
 def suits(branch: Branch) -> bool:
     """Whether this search should take the branch rather than the simplex."""
     graph, unstable = branch.bounds.graph, int(branch.bounds.unstable.sum())
-    return (
-        not graph.is_piecewise_linear
-        or unstable > _FEW_UNSTABLE
-        or unstable * graph.input_size > _SMALL_TABLEAU
-    )
+    is_small = unstable <= _FEW_UNSTABLE and unstable * graph.input_size <= _SMALL_TABLEAU
+    return not (graph.is_piecewise_linear and is_small)
 
 
 def search(task: Task, branch: Branch) -> bool:
@@ -54,25 +55,30 @@ def search(task: Task, branch: Branch) -> bool:
         atoms = np.concatenate([case.atom_neurons for case in cases])
         tree = Tree(task, Problem.of(branch.bounds, atoms, task.deadline), cases)
         gain, gap = 1 - tree.gap / gap, tree.gap
-        # Optimising costs about a batch of roots for every 400 neurons, and the first refinement thrice that.
-        budget = tree.work * branch.bounds.unstable.sum() / 800 * (1 + 5 * turn) if turn < 2 else spent
-        if turn:
-            budget *= (_FAIR_GAIN / np.clip(gain, _FAIR_GAIN / 4, 2 * _FAIR_GAIN)) ** 2
+        spent = spent or tree.work * branch.bounds.unstable.sum() / _NEURONS_PER_ROOT
+        patience = np.clip(_FAIR_GAIN / max(gain, 1e-9), 0.5, 4) ** 2
         try:
-            return tree.close(budget if spent or turn < 2 else math.inf)
+            return tree.close(spent * patience if loose_layers(branch.bounds) else math.inf)
         except OverBudget:
             task.trace.roll_back(mark)
-        if turn == 0:
-            with ThreadPoolExecutor(task.options.threads) as pool:
-                bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=pool.map)
-            branch = replace(branch, bounds=bounds)
-            continue
-        if task.options.attack:
-            harder = replace(task.options, seed=task.options.seed + turn)
-            task.offer(attack(task.query, harder, task.deadline, effort=2**turn))
-        branch, spent = refine(task, branch, 2 * 4 ** (turn - 1))
-        branch = task.propagated(branch)
+        del tree
+        branch, work = _tighten(task, branch, turn)
+        # Budgets must keep growing even when there is nothing left to tighten.
+        spent = max(work, 2 * spent)
     raise AssertionError
+
+
+def _tighten(task: Task, branch: Branch, turn: int) -> tuple[Branch, float]:
+    """Optimise slopes on the first turn, then refine ever deeper. Also returns any work counted."""
+    if turn == 0:
+        with ThreadPoolExecutor(task.options.threads) as pool:
+            bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=pool.map)
+        return replace(branch, bounds=bounds), 0
+    if task.options.attack:
+        harder = replace(task.options, seed=task.options.seed + turn)
+        task.offer(attack(task.query, harder, task.deadline, effort=2 ** min(turn, 8)))
+    branch, work = refine(task, branch, _FIRST_SPLITS * _GROWTH ** min(turn - 1, 8))
+    return task.propagated(branch), work
 
 
 def _is_flat(branch: Branch) -> bool:

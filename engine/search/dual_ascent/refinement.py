@@ -7,6 +7,7 @@ A new bound is a split of the branch whose far side is refuted.
 import heapq
 import threading
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -22,22 +23,32 @@ from clearance.search.dual_ascent.problem import Problem
 from clearance.search.task import Branch, Task
 from clearance.search.threads import in_threads
 
-_ROOTS = Effort(20, 0.5, 0.05)
+_ROOTS = Effort(10, 0.5, 0.05)
+_TRIALS = 2
 # The part of a neuron's width that is given up, so that the check bears out a float32 estimate.
 _MARGIN = 3e-4
 # Bytes of leaves that one group of searches may hold.
 _ROOM = 2**28
 
 
+def loose_layers(bounds: Bounds) -> list[int]:
+    """The activations with unstable neurons, but for the first: its bounds are exact."""
+    unstable = bounds.unstable
+    return [index for index, span in bounds.graph.neurons.items() if unstable[span].any()][1:]
+
+
 def refine(task: Task, branch: Branch, splits: float) -> tuple[Branch, int]:
-    """Tighten every unstable neuron with about this many splits a side. Also returns the work that it took."""
-    work = 0
-    for activation, span in branch.bounds.graph.neurons.items():
-        unstable = np.flatnonzero(branch.bounds.unstable[: span.stop])
-        if len(unstable) and unstable[0] < span.start and not branch.bounds.is_crossed:
-            groups = neighbouring(branch.bounds.graph, activation, unstable[unstable >= span.start], PARENTS)
-            branch, spent = _refine_layer(task, branch, span, groups, splits)
-            work += spent
+    """Tighten every unstable neuron with about this many splits a side. Also returns the work it took."""
+    graph, work = branch.bounds.graph, 0
+    for activation in loose_layers(branch.bounds):
+        if branch.bounds.is_crossed:
+            break
+        span = graph.neurons[activation]
+        neurons = span.start + np.flatnonzero(branch.bounds.unstable[span])
+        branch, spent = _refine_layer(
+            task, branch, span, neighbouring(graph, activation, neurons, PARENTS), splits
+        )
+        work += spent
     return branch, work
 
 
@@ -68,7 +79,7 @@ class _Forest:
 
     def __init__(self, task: Task, bounds: Bounds, group: Indices) -> None:
         self._task, self._problem = task, Problem.of(bounds, group, task.deadline)
-        self._brancher = self._problem.brancher(task.deadline, 4)
+        self._brancher = self._problem.brancher(task.deadline, _TRIALS)
         self._neurons, self._signs = np.repeat(group, 2), np.tile([1.0, -1.0], len(group))
         self._known = np.where(self._signs > 0, bounds.lower[self._neurons], -bounds.upper[self._neurons])
         self._widths = (bounds.upper - bounds.lower)[self._neurons]
@@ -84,7 +95,7 @@ class _Forest:
         self._brancher.bound(roots, _ROOTS)
         self._leaves = [[(root.value, root.number, root)] for root in roots]
         # For each round: the trees, parents, slots, points and first children of its splits.
-        self._splits: list[tuple[Indices, ...]] = []
+        self._splits: list[tuple[Any, ...]] = []
 
     @property
     def work(self) -> int:
@@ -94,12 +105,9 @@ class _Forest:
         """Split each tree's worst leaf, again and again, until the neuron is stable or its share is spent."""
         # A triangle's height depends most on the bound that is nearer to zero.
         leverage = 2 * (1 + self._known / self._widths) if self._is_relu else np.ones(len(self._known))
-        shares = np.minimum(splits * leverage**3, _ROOM / (2 * SINGLES * self._problem.root.nbytes))
-        while growing := [
-            heap
-            for heap, share in zip(self._leaves, shares, strict=True)
-            if len(heap) < share and _is_open(heap)
-        ]:
+        shares = np.minimum(splits * leverage**4, _ROOM / (2 * SINGLES * self._problem.root.nbytes))
+        trees = list(zip(self._leaves, shares, strict=True))
+        while growing := [heap for heap, share in trees if len(heap) < share and _is_open(heap)]:
             parents = []
             for heap in growing[:PARENTS]:
                 for _ in range(PARENTS // len(growing) or 1):
@@ -110,8 +118,8 @@ class _Forest:
             self._brancher.bound(children, CHILD)
             for child in children:
                 heapq.heappush(self._leaves[child.origin], (child.value, child.number, child))
-            trees, numbers = np.array([(node.origin, node.number) for node in parents]).T
-            self._splits.append((trees, numbers, slots, points, first + 2 * np.arange(len(parents))))
+            origins, numbers = np.array([(node.origin, node.number) for node in parents]).T
+            self._splits.append((origins, numbers, slots, points, first + 2 * np.arange(len(parents))))
 
     def check(self) -> Vector:
         """The bound that each tree proves, or NaN where it adds nothing."""
