@@ -16,6 +16,9 @@ from clearance.network.functions import Function
 PARENTS = SINGLES // 2
 # Children start from their parent's parameters, so they need few steps.
 CHILD = Effort(6, 0.15, 0.05)
+# But the dual is jagged when few inputs are free, which shows as this share of children stuck at their
+# parent's value. Splitting those would only multiply them, so they get longer ascents.
+_STUCK, _LONGER = 0.2, (Effort(24, 0.15, 0.02), Effort(96, 0.15, 0.005))
 _CANDIDATES = 32
 # A split that all but closes one child makes for a narrow tree, so the better child counts for more.
 _WORSE_AND_BETTER = 0.2, 0.8
@@ -80,6 +83,15 @@ class Brancher:
             )
             if value > node.value:
                 node.value, node.multipliers = value, multipliers[index].copy()
+
+    def bound_fully(self, nodes: list[Node], effort: Effort) -> None:
+        """As `bound`, with more effort if need be."""
+        inherited = [node.value for node in nodes]
+        for rung in (effort, *_LONGER):
+            self.bound(nodes, rung)
+            stuck = sum(node.value <= min(value, node.goal) for node, value in zip(nodes, inherited, strict=True))
+            if stuck <= _STUCK * len(nodes):
+                break
 
     def split(self, parents: list[Node], first: int) -> tuple[Indices, Vector, list[Node]]:
         """Each parent's best slot, the point to split it at, and the children, numbered from `first`.

@@ -97,7 +97,7 @@ class Tree:
 
     def _settle(self, task: Task, brancher: Brancher, nodes: list[Node], effort: Effort) -> list[Node]:
         """Bound one batch of nodes and close those that can be. Returns the rest, the hardest last."""
-        brancher.bound(nodes, effort)
+        brancher.bound_fully(nodes, effort)
         closed = np.array([node.value > node.goal for node in nodes])
         if closed.any():
             closed[closed] = self._problem.refuted(list(compress(nodes, closed)))
