@@ -8,6 +8,8 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from clearance.arrays import Vector
 from clearance.attacks.descent import attack
 from clearance.bounds.propagation import propagate
@@ -25,10 +27,13 @@ from clearance.search.task import Found, Task
 
 # Up to so many unstable neurons, a probe straight under the witness gets this share of the time.
 _FIRST_SHARES = ((130, 0.4), (400, 0.05))
+_FEW_INPUTS = 20
 # With no time-out the climb is planned as if there were this one, so that Ctrl-C still finds a good bracket.
 _PATIENCE = 120.0
 # Each rung of the climb should take about this many times as long as the last.
 _CLIMB = 6.0
+# After this many probes in a row without a proof, the search stops aiming just under the last.
+_SETBACKS = 4
 
 
 class Exact:
@@ -89,17 +94,13 @@ class _Bisection:
             bracket.reason = Reason.RADIUS_CAP
 
     def _first_share(self, radius: float) -> float:
-        query = self.bracket.problem.query(radius)
-        graph, unstable = query.graph, 0
+        query, unstable = self.bracket.problem.query(radius), 0
+        hidden = query.graph.neuron_count - query.graph.input_size
         # With few inputs that can move, the number of neurons says little.
-        if (
-            graph.neuron_count - graph.input_size > _FIRST_SHARES[0][0]
-            and (query.region.lower < query.region.upper).sum() > 20
-        ):
+        if hidden > _FIRST_SHARES[0][0] and np.sum(query.region.lower < query.region.upper) > _FEW_INPUTS:
             with suppress(PossibleOverflow):
-                unstable = propagate(
-                    Bounds.unknown(graph, query.region, query.arithmetic), self.deadline
-                ).unstable.sum()
+                bounds = propagate(Bounds.unknown(query.graph, query.region, query.arithmetic), self.deadline)
+                unstable = int(bounds.unstable.sum())
         return next((share for most, share in _FIRST_SHARES if unstable <= most), 0.0)
 
     def _start_from_relaxation(self) -> None:
@@ -128,21 +129,18 @@ class _Bisection:
                 self._polish(found.witness.point)
 
     def _highest_useful(self, setbacks: int) -> float:
-        """The radius whose proof would end the search or, after several that failed, halve the gap."""
+        """The radius whose proof would end the search or, failing that, halve the gap. Zero if there is none."""
         bracket, tolerance = self.bracket, self.settings.tolerance
         top = min(bracket.upper, self.ceiling)
         if top == math.inf:
             return min(2 * bracket.lower or bracket.problem.linear_estimate()[1], bracket.cap)
-        if top < bracket.upper and top - bracket.lower <= tolerance * top or top < 1e-300:
-            return 0.0
-        closing = top * (1 - 0.9 * tolerance) - (
-            self.allowance if top in (bracket.upper, self.blurred) else 0
-        )
-        if top < bracket.upper and top != self.blurred or setbacks > 3 or closing <= bracket.lower:
-            if bracket.lower == 0:
-                return top / 16 if setbacks < 16 else 0.0
-            return (bracket.lower + top) / 2 if top - bracket.lower > tolerance * top / 2 else 0.0
-        return closing
+        closing = top * (1 - 0.9 * tolerance) - self.allowance
+        # A witness or a near miss marks the boundary. A probe that was merely undecided says little.
+        if top in (bracket.upper, self.blurred) and setbacks <= _SETBACKS and closing > bracket.lower:
+            return closing
+        if bracket.lower == 0:
+            return top / 16 if setbacks < 4 * _SETBACKS else 0.0
+        return (bracket.lower + top) / 2 if top - bracket.lower > tolerance * top / 2 else 0.0
 
     def _probe(self, radius: float, clock: Deadline) -> Verdict:
         bracket = self.bracket
