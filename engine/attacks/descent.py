@@ -83,12 +83,11 @@ class _Descent:
         head_start: int,
         blur: Vector | None,
     ) -> None:
-        columns = tuple(goals[column % len(goals)] for column in range(points.shape[1]))
-        self.landscape = Landscape(query.graph, columns)
+        self.landscape = Landscape(query.graph, goals, points.shape[1])
         self._region, self._steps, self._head_start, self._blur = query.region, steps, head_start, blur
         with np.errstate(all="ignore"):
             self._at_centre = query.graph.evaluate(query.region.centre.astype(points.dtype)[:, None])
-        self._first_gaps = self.landscape.gaps(np.repeat(self._at_centre[-1], len(columns), axis=1))[0]
+        self._first_gaps = self.landscape.gaps(np.repeat(self._at_centre[-1], points.shape[1], axis=1))[0]
         self._steepness: dict[int, Matrix] = {}
         self._momentum = np.zeros_like(points)
         self._priorities: Matrix | float = 0.0

@@ -28,7 +28,7 @@ class Field:
         self.width = int(np.clip(_BATCH_ENTRIES // self.graph.neuron_count, 2, 10))
 
     def landscape(self, columns: int) -> Landscape:
-        return Landscape(self.graph, (self.formula,) * columns)
+        return Landscape(self.graph, (self.formula,), columns)
 
     def gaps(self, points: Matrix) -> Vector:
         return shortfall(self.formula, self.graph.evaluate(points)[-1])
@@ -61,5 +61,8 @@ class Field:
     def loss_direction(self, values: list[Matrix]) -> Matrix:
         """Up the label's cross-entropy or down a target's, rescaled so that it never underflows."""
         leads = values[-1] if isinstance(self.formula, All) else -values[-1]
+        if self.problem.criterion.max_change is not None:
+            # Regression has no cross-entropy, and its two ways of failing would cancel.
+            leads = np.where(np.arange(len(leads))[:, None] == leads.argmax(axis=0), leads, -np.inf)
         shares = np.exp(np.maximum(leads - leads.max(axis=0), -30))
         return self.graph.gradient(values, len(values) - 1, -shares / shares.sum(axis=0))

@@ -1,8 +1,7 @@
 """What an attack walks on: how far each column is from its goal, and which way is up."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +15,9 @@ from clearance.query.query import Query
 
 def goals_of(formula: Formula) -> tuple[Formula, ...]:
     """The separate ways of meeting a formula."""
-    return formula.parts if isinstance(formula, AnyOf) else (formula,)
+    if isinstance(formula, AnyOf):
+        return tuple(goal for part in formula.parts for goal in goals_of(part))
+    return (formula,)
 
 
 def working_type(query: Query) -> type[np.floating]:
@@ -27,17 +28,28 @@ def working_type(query: Query) -> type[np.floating]:
     return np.float32 if suits and query.arithmetic is not Arithmetic.FLOAT64 else np.float64
 
 
-@dataclass(frozen=True, eq=False)
 class Landscape:
-    """One goal for each column."""
+    """The columns take the goals in turn."""
 
-    graph: Graph
-    goals: tuple[Formula, ...]
+    def __init__(self, graph: Graph, goals: tuple[Formula, ...], columns: int) -> None:
+        self.graph = graph
+        self.has_conjunctions = any(isinstance(goal, All) and len(goal.parts) > 1 for goal in goals)
+        # Minus infinity at the atoms that are not parts of a column's goal.
+        self.exclusions = np.full((graph.nodes[-1].size, columns), -np.inf, np.float32)
+        self._signs = np.ones(columns, np.float32)
+        self._nested: list[tuple[Formula, slice]] = []
+        for index, goal in enumerate(goals[:columns]):
+            own, parts = slice(index, None, len(goals)), (goal,) if isinstance(goal, Atom) else goal.parts
+            atoms = [part.index for part in parts if isinstance(part, Atom)]
+            self.exclusions[atoms, own] = 0
+            self._signs[own] = -1 if isinstance(goal, AnyOf) else 1
+            if len(atoms) < len(parts):
+                self._nested.append((goal, own))
 
     def gaps(self, atoms: Matrix) -> tuple[Vector, Matrix]:
         """Each column's shortfall, and weights that pick the atom it comes from."""
-        binding = (atoms + self.exclusions).argmax(axis=0)
-        for goal, columns in self._nested.items():
+        binding = (atoms * self._signs + self.exclusions).argmax(axis=0)
+        for goal, columns in self._nested:
             binding[columns] = binding_atoms(goal, atoms[:, columns])
         weights, every = np.zeros_like(atoms), np.arange(len(binding))
         weights[binding, every] = 1
@@ -64,31 +76,6 @@ class Landscape:
             leaking = self.graph.pull_back(len(values) - 1, weights, partial(chain, leak=0.1))
             gradients[:, ~sloping] = leaking[:, ~sloping]
         return gradients
-
-    @cached_property
-    def has_conjunctions(self) -> bool:
-        return any(len(_conjuncts(goal)) > 1 for goal in self.goals)
-
-    @cached_property
-    def exclusions(self) -> Matrix:
-        """Minus infinity at the atoms that are not in a column's goal."""
-        table = np.full((self.graph.nodes[-1].size, len(self.goals)), -np.inf, np.float32)
-        for column, goal in enumerate(self.goals):
-            table[[part.index for part in _conjuncts(goal) if isinstance(part, Atom)], column] = 0
-        return table
-
-    @cached_property
-    def _nested(self) -> dict[Formula, list[int]]:
-        """The columns of each goal that is more than a conjunction of atoms."""
-        nested: dict[Formula, list[int]] = {}
-        for column, goal in enumerate(self.goals):
-            if not all(isinstance(part, Atom) for part in _conjuncts(goal)):
-                nested.setdefault(goal, []).append(column)
-        return nested
-
-
-def _conjuncts(goal: Formula) -> tuple[Formula, ...]:
-    return goal.parts if isinstance(goal, All) else (goal,)
 
 
 def walk(

@@ -21,8 +21,8 @@ def lowest_points(region: Region, gradients: Matrix) -> Matrix:
 def moved(
     origins: Matrix,
     wishes: Matrix,
-    lower: Matrix,
-    upper: Matrix,
+    lower: Matrix | float,
+    upper: Matrix | float,
     radii: Vector | float,
     power: float,
     *,

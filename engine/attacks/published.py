@@ -11,6 +11,7 @@ import numpy as np
 from clearance.arrays import Matrix, Vector
 from clearance.attacks.field import Field
 from clearance.attacks.landscape import walk
+from clearance.attacks.moves import moved
 from clearance.deadline import Deadline
 from clearance.network.graph import Affine
 from clearance.options import SearchOptions
@@ -18,7 +19,7 @@ from clearance.query.formula import All
 
 AtRadii = Callable[[Vector], Matrix]
 
-_NEAREST_CLASSES = 10
+_NEAREST_CLASSES, _SHORT_STEPS = 10, 3
 # Pairs are formed among this many of the most useful features.
 _SALIENT = 64
 
@@ -35,7 +36,8 @@ class GradientSteps:
     def __call__(self, field: Field, options: SearchOptions, deadline: Deadline) -> AtRadii:
         steps = (options.steps or self.steps) if self.steps > 1 else 1
         restarts = self.restarts and (options.restarts or self.restarts)
-        rng = np.random.default_rng(options.seed)
+        # From a random start the best point can be a whole diameter away.
+        rng, stride = np.random.default_rng(options.seed), min(1, (4 if restarts else 2.5) / steps)
 
         def at(radii: Vector) -> Matrix:
             each = np.repeat(radii, restarts or 1).astype(field.dtype)
@@ -48,7 +50,7 @@ class GradientSteps:
                 if self.momentum:
                     direction /= abs(direction).sum(axis=0) + 1e-30
                     direction = velocity = self.momentum * velocity + direction
-                points = field.stepped(values[0], direction, each * min(1, 2.5 / steps))
+                points = field.stepped(values[0], direction, each * stride)
                 return field.within(points - field.centre, each)
 
             best, gaps = walk(field.landscape(len(each)), starts, steps, advance, deadline)
@@ -65,19 +67,30 @@ def deepfool(field: Field, options: SearchOptions, deadline: Deadline) -> Matrix
     picks = np.zeros((graph.nodes[-1].size, len(rivals)), field.dtype)
     picks[rivals, np.arange(len(rivals))] = -1
     # In the 1-norm a step moves one feature, so it takes many more.
-    for _ in range(options.steps or (500 if field.power == 1 else 50)):
+    for step in range(options.steps or (500 if field.power == 1 else 50)):
         deadline.check()
         point = np.clip(field.centre + 1.02 * total, field.lower, field.upper)
         if field.gaps(point)[0] < -1e-5 * field.gap:
             break
         values = graph.evaluate(point)
-        directions = field.open_ways(point, graph.gradient(values, len(values) - 1, picks.copy()))
+        directions = graph.gradient(values, len(values) - 1, picks.copy())
+        # Steps that the domain cuts short follow the boundary's bends, but would never quite arrive.
+        if step >= _SHORT_STEPS or field.power == 1:
+            directions = field.open_ways(point, directions)
         rates = np.linalg.norm(directions, field.dual_power, axis=0)
         lengths = (np.maximum(values[-1][rivals, 0], 0) + 1e-4 * field.gap) / rates
         if not np.isfinite(lengths[rival := np.argmin(np.nan_to_num(lengths, nan=np.inf))]):
             break
-        step = field.stepped(point, directions[:, [rival]], lengths[[rival]]) - point
-        total = np.clip(total + step, field.lower - field.centre, field.upper - field.centre)
+        move = moved(
+            0 * point,
+            directions[:, [rival]],
+            -np.inf,
+            np.inf,
+            lengths[[rival]],
+            field.power,
+            as_far_as_possible=True,
+        )
+        total = np.clip(total + move, field.lower - field.centre, field.upper - field.centre)
     return np.asarray(np.clip(field.centre + 1.02 * total, field.lower, field.upper))
 
 
