@@ -388,7 +388,9 @@ def _support_of_ball(
             at_base += coefficient * base
             spent += abs(base - centre[row])
             size += abs(coefficient) * max(abs(low), abs(high))
-        price, saving = _price_of_distance(gains, rooms, radius - spent)
+        # For a box that just touches the ball, rounding would swamp the huge price of one outside it.
+        left = radius - spent if spent > radius * (1 + 1e-9) else max(radius - spent, 0.0)
+        price, saving = _price_of_distance(gains, rooms, left)
         total[column] += at_base - saving - price * (radius - spent)
         magnitude[column] += size + price * (radius + spent)
 
