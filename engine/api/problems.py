@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from clearance.api.keywords import RobustnessOptions
+from clearance.api.keywords import BoundsOptions, RobustnessOptions
 from clearance.api.parsing import Selection
-from clearance.api.range_keywords import BoundsOptions
 from clearance.api.transforming import Transforming, check_options, is_layered
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.errors import InputError, ModelError

@@ -160,12 +160,7 @@ class _RobustnessJob(Job[R], Generic[R]):
                 require_piecewise_linear(problems.setting.problem(case).query(0.0).graph)
             folder = prepare_folder(options.certificates, self.settings.search, options.method)
             self.certifier = Certifier(folder, Model.of(problems.model, options.mean, options.std))
-        (lower, *lowers), (upper, *uppers) = problems.domain
-        domain = (
-            "by feature" if lowers or uppers else f"{lower:g} to {upper:g}".replace("-inf to inf", "none")
-        )
-        domain = "and units by schema" if problems.setting.schema else domain
-        criterion = problems.setting.criterion
+        domain, criterion = problems.domain_words, problems.setting.criterion
         asked = [
             f"{name.replace('_', ' ')} {value:g}"
             for name, value in vars(criterion).items()

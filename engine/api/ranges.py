@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from clearance.api.calling import usable_cores
-from clearance.api.keywords import finite_or_none
+from clearance.api.keywords import FOR_BALLS, BoundsOptions, finite_or_none
 from clearance.api.problems import Problems, arithmetic_of, prepared
-from clearance.api.range_keywords import FOR_BALLS, BoundsOptions
 from clearance.api.verification import prepare, search_options
 from clearance.arrays import Matrix
 from clearance.errors import InputError
@@ -105,9 +104,10 @@ class BoundsJob:
 
 
 def _box(model: Network, options: BoundsOptions, ends: Any) -> Matrix:
-    for entry in options.entries():
-        if entry.name in FOR_BALLS and getattr(options, entry.name) != entry.default:
-            raise InputError(f"{entry.flag} is for a radius around inputs, and not for a box; leave it out")
+    for option in FOR_BALLS:
+        if getattr(options, option) != getattr(BoundsOptions, option):
+            flag = "--" + option.replace("_", "-")
+            raise InputError(f"{flag} is for a radius around inputs, and not for a box; leave it out")
     size, name = model.graph.input_size, options.box or "the box"
     shape = model.inputs[0].shape if len(model.inputs) == 1 else (size,)
     if options.box is None:
@@ -164,7 +164,5 @@ def _combinations(given: Data | None, network: Network) -> csr_array | None:
     except InputError as error:
         raise InputError(f"--combinations, with a row of {port.size:,} weights for each: {error}") from None
     if weights.shape[1:] != (port.size,) or not np.all(abs(weights) < 1e100):
-        raise InputError(
-            f"--combinations: give rows of {port.size:,} finite weights, one for each value of {port.name}"
-        )
+        raise InputError(f"--combinations: give rows of {port.size:,} finite weights on {port.name}")
     return csr_array(weights, dtype=np.float64)

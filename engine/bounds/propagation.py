@@ -19,16 +19,22 @@ Interval = tuple[Vector, Vector]
 # In a layer this narrow, sharpening active neurons too is cheap, and it keeps later error terms small.
 _NARROW_LAYER = 512
 # Up to this many targets times entries of a node, a pass over the whole graph is quicker than cutting it down.
-_SMALL_PASS = 2**18
+_SMALL_PASS = 2**16
 
 
 def propagate(
-    known: Bounds, deadline: Deadline, slopes: Slopes | None = Slopes.ADAPTIVE, *, intervals: bool = True
+    known: Bounds,
+    deadline: Deadline,
+    slopes: Slopes | None = Slopes.ADAPTIVE,
+    *,
+    intervals: bool = True,
+    screening: bool = False,
 ) -> Bounds:
     """Bounds at least as tight as the known ones, and error terms to match. They may cross.
 
     With no slopes this is interval arithmetic. Without `intervals`, each layer's bounds come from backward
-    passes alone, as some published relaxations are defined.
+    passes alone, as some published relaxations are defined. With `screening`, intervals only pick out stable
+    ReLUs, which then need no pass.
     """
     graph = known.graph
     bounds = replace(known, lower=known.lower.copy(), upper=known.upper.copy(), error={}, slack={})
@@ -41,11 +47,18 @@ def propagate(
         elif isinstance(node, Activation):
             lower, upper = bounds.lower[graph.neurons[index]], bounds.upper[graph.neurons[index]]
             sharpen = slopes is not None and node.source not in already_tight
-            if intervals or not sharpen:
-                np.maximum(lower, ranges[node.source][0], out=lower)
-                np.minimum(upper, ranges[node.source][1], out=upper)
+            low, high = ranges[node.source]
+            screens = screening and sharpen and node.function is Function.RELU
+            is_used = (low >= 0) | (high <= 0) if screens else intervals or not sharpen
+            np.maximum(lower, low, out=lower, where=is_used)
+            np.minimum(upper, high, out=upper, where=is_used)
             if slopes is not None and sharpen:
-                _sharpen(bounds, index, _worth_sharpening(node, lower, upper), slopes, deadline)
+                entries = (
+                    np.flatnonzero(np.logical_not(is_used))
+                    if screens
+                    else _worth_sharpening(node, lower, upper)
+                )
+                _sharpen(bounds, index, entries, slopes, deadline)
             ranges.append(_image(node.function, lower, upper, bounds.roundoff))
     return bounds
 

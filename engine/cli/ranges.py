@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from clearance.api.range_keywords import BoundsOptions
+from clearance.api.keywords import BoundsOptions
 from clearance.cli.keywords import with_options
 from clearance.cli.shared import JsonOption, ModelArgument
 from clearance.display import duration, printable

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from clearance.arrays import Matrix, Vector
 from clearance.display import aligned, at_least, at_most, number
@@ -25,6 +25,7 @@ from clearance.solvers.builder import activity
 
 # A Softmax with more classes is bounded from its logits alone, and not from their differences.
 _MOST_PAIRED = 32
+_MOST_DENSE = 256
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -105,13 +106,16 @@ class RangeProblem:
     def forms(self) -> Query:
         """A query whose atoms are the linear forms that `ends` needs bounds on."""
         graph, port = self._view
-        entries = Sparse.selecting(port.start + np.arange(port.size), graph.nodes[port.node].size).matrix
+        width = graph.nodes[port.node].size
+        entries = (np.eye if width <= _MOST_DENSE else partial(eye_array, format="csr"))(
+            port.size, width, k=port.start
+        )
         if self._is_paired:
             first, second = np.triu_indices(port.size, 1)
             entries = entries[first] - entries[second]
         elif self.combinations is not None and not port.head:
             entries = self.combinations @ entries
-        linear = Dense(entries.toarray()) if np.prod(entries.shape) <= 2**16 else Sparse(entries)
+        linear = Dense(entries) if width <= _MOST_DENSE else Sparse(entries)
         graph = with_atoms(graph, Affine(((port.node, linear),), np.zeros(entries.shape[0])))
         return Query(graph, self.region, All(()), self.arithmetic, lambda _: None)
 
@@ -131,7 +135,7 @@ class RangeProblem:
         return (low, high) if self.combinations is None else activity(self.combinations, low, high)
 
     def _surprise(self, near: Vector, far: Vector) -> Vector:
-        """Minus the logarithm of each probability, with its own logit at one end and its rivals at the other."""
+        """Minus each probability's logarithm, with its own logit at one end and its rivals at the other."""
         port = self._view[1]
         if port.head is Head.SIGMOID:
             return np.logaddexp(0, -near)

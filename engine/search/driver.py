@@ -60,7 +60,7 @@ def minimal_distortion(problem: Robustness, settings: Settings, trace: Trace | N
     masking = None
     if settings.masking and 0 < bracket.upper < math.inf and bracket.reason is not Reason.INTERRUPTED:
         check = partial(check_masking, problem, bracket.upper, settings.search, Deadline(settings.timeout))
-        if not isinstance(outcome := _unless_stopped(check), Reason):
+        if not isinstance(outcome := unless_stopped(check), Reason):
             masking = outcome
         elif outcome is Reason.INTERRUPTED:
             bracket.reason = outcome
@@ -120,7 +120,7 @@ def _comparison(kind: Kind, other: Bracket, seconds: float, answer: Bracket) -> 
 def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace) -> tuple[Bracket, float]:
     bracket, deadline = Bracket(problem), Deadline(settings.timeout)
     if isinstance(
-        stop := _unless_stopped(
+        stop := unless_stopped(
             partial(method_for(problem, method).narrow, bracket, settings, deadline, trace)
         ),
         Reason,
@@ -130,7 +130,7 @@ def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace
 
 
 def _decided(problem: Robustness, radius: float, method: str, settings: Settings, trace: Trace) -> Decision:
-    outcome = _unless_stopped(
+    outcome = unless_stopped(
         partial(
             method_for(problem, method).decide, problem, radius, settings, Deadline(settings.timeout), trace
         )
@@ -138,7 +138,7 @@ def _decided(problem: Robustness, radius: float, method: str, settings: Settings
     return Decision(Verdict.UNKNOWN, reason=outcome) if isinstance(outcome, Reason) else outcome
 
 
-def _unless_stopped(work: Callable[[], Outcome]) -> Outcome | Reason:
+def unless_stopped(work: Callable[[], Outcome]) -> Outcome | Reason:
     try:
         with serial_blas:
             return work()

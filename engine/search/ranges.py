@@ -21,9 +21,9 @@ from clearance.query.formula import shortfall
 from clearance.query.ranges import RangeProblem, Ranges
 from clearance.records import Evidence, Reason, Verdict
 from clearance.search.decision import decide
-from clearance.search.driver import _unless_stopped as unless_stopped
+from clearance.search.driver import unless_stopped
 from clearance.search.polish import improver
-from clearance.search.relaxations import RELAXATIONS
+from clearance.search.relaxations import RELAXATIONS, Relaxation
 from clearance.search.task import Task
 from clearance.solvers.simplex.layout import Layout
 from clearance.solvers.simplex.tree import Tree
@@ -33,6 +33,8 @@ End = tuple[int, int]
 _SIGNS = np.array([[1.0], [-1.0]])
 # A gap of this share of the values' size is put down to rounding.
 _ROUNDING = 2.0**-16
+# CROWN as published. Intervals would tighten each layer, yet can lead to slopes that are worse for the next.
+_CROWN = Relaxation(lambda task, bounds: propagate(bounds, task.deadline, screening=True))
 
 
 def output_ranges(problem: RangeProblem, settings: Settings) -> Ranges:
@@ -83,20 +85,16 @@ class _Ends:
         return np.asarray(self.settings.tolerance * np.maximum(-self.attained.sum(axis=0), 0) + 1e-30)
 
     def relax(self, method: str) -> Reason:
-        query, relaxation = self.problem.forms, RELAXATIONS[method]
+        query, relaxation = self.problem.forms, _CROWN if method == "crown" else RELAXATIONS[method]
         task = Task(query, self.settings.search, self.deadline)
         bounds = relaxation.bound(task, Bounds.unknown(query.graph, query.region, query.arithmetic))
         self._note(bounds)
-        if method == "crown":
-            # Intervals tighten each layer, yet the slopes that follow from that can be worse for the next.
-            unknown = Bounds.unknown(query.graph, query.region, query.arithmetic)
-            self._note(propagate(unknown, self.deadline, intervals=False))
         if relaxation.final_lp and query.graph.is_piecewise_linear:
             self._note(_by_lp(task, bounds))
         return Reason.RELAXATION
 
     def close(self) -> Reason:
-        """Probe every open end in turn. One that outruns its time retreats, and the next round gets longer."""
+        """Probe every open end in turn. One that outruns its time retreats, and the next round is longer."""
         self._observe(self.problem.region.centre)
         self.relax("crown")
         if len(self.points) < self.proved.size:

@@ -54,7 +54,8 @@ def test_every_relaxation_contains_the_samples(last):
     ("last", "options"),
     [
         (None, {}),
-        (None, {"attack": False, "solver": "scip"}),
+        (None, {"attack": False}),
+        (None, {"solver": "highs"}),
         (None, {"output": "h1"}),
         (None, {"combinations": [[1, -0.1], [0, 0]]}),
         ("Sigmoid", {}),
@@ -105,9 +106,14 @@ def test_a_time_out_and_an_overflow_leave_true_ends():
         assert json.loads(json.dumps(found.to_json(), allow_nan=False))["upper"][0] is None
 
 
+def test_a_wide_softmax_is_bounded_from_its_logits():
+    model = random_mlp(0, [3, 4, 300], last="Softmax")
+    assert_contains(clearance.output_bounds(model, LOWER, UPPER, method="crown"), outputs(model, samples()))
+
+
 def plain_crown(weights, biases, lower, upper):
-    """Zhang et al. 2018: every layer's bounds by a backward pass through adaptive lines."""
-    lines = []
+    """Zhang et al. 2018: backward passes through adaptive lines, for neurons that intervals leave unstable."""
+    lines, least, most = [], lower, upper
     for depth, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         form, constant = np.vstack([weight, -weight]), np.append(bias, -bias)
         for at in reversed(range(depth)):
@@ -119,7 +125,12 @@ def plain_crown(weights, biases, lower, upper):
             [1],
             [-1],
         ]
-        chord = np.maximum(high, 0) / (np.maximum(high, 0) - np.minimum(low, 0))
+        ends = weight * least, weight * most
+        ends = np.minimum(*ends).sum(axis=1) + bias, np.maximum(*ends).sum(axis=1) + bias
+        if depth < len(weights) - 1:
+            low, high = np.where((ends[0] >= 0) | (ends[1] <= 0), ends, (low, high))
+        least, most = np.maximum(low, 0), np.maximum(high, 0)
+        chord = most / (most - np.minimum(low, 0))
         lines.append((high > -low, chord, -chord * np.minimum(low, 0)))
     return low, high
 
@@ -184,6 +195,6 @@ def test_exact_ranges_of_acas_xu_contain_the_samples():
     lower, upper = np.array([-0.3, -0.009, 0.494, 0.3, 0.3]), np.array([-0.299, 0.009, 0.5, 0.33, 0.33])
     found = clearance.output_bounds(network, lower, upper, jobs=1, arithmetic="float32", tolerance=0.05)
     assert_contains(
-        found, np.array([[*network.run(row).values()][0].ravel() for row in samples(lower, upper)])
+        found, np.array([network.run(row)[found.tensor].ravel() for row in samples(lower, upper)])
     )
     assert np.all(found.upper - found.lower < 1.3 * (found.attained_upper - found.attained_lower))
