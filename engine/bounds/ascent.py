@@ -61,11 +61,9 @@ class Ascent:
     def __init__(self, relaxation: Relaxation, deadline: Deadline) -> None:
         self._relaxation, self._deadline = relaxation, deadline
         rows, slots = len(relaxation.bias), len(relaxation.neurons)
+        sizes = slots * sweeps.FIELDS, rows, len(relaxation.levels), len(relaxation.box)
         self._batch = sweeps.Batch(
-            *(
-                zero_rows(count, np.float32)
-                for count in (slots * sweeps.FIELDS, rows, len(relaxation.levels))
-            ),
+            *(zero_rows(count, np.float32) for count in sizes),
             *(np.zeros(count, bool) for count in (len(relaxation.forward.starts) - 1, slots, slots)),
         )
         # Work done so far, in about nanoseconds. Budgets count this, so results do not depend on the clock.
@@ -103,9 +101,9 @@ class Ascent:
         return values[:, : 2 * len(states)].reshape(-1, len(states), 2).transpose(1, 0, 2)
 
     def points(self, centre: Vector, lanes: Indices) -> Matrix:
-        """As columns, the inputs at which some states of the last batch attained their last values."""
+        """As columns, roughly the inputs at which some states of the last batch are least."""
         inputs, points = self._relaxation.inputs, np.repeat(centre[:, None], len(lanes), axis=1)
-        points[inputs] = self._batch.work[: len(inputs), lanes]
+        points[inputs] = self._batch.points[: len(inputs), lanes]
         return points
 
     def _bursts(self, count: int) -> Iterator[slice]:

@@ -52,6 +52,8 @@ class Batch(NamedTuple):
     work: Matrix
     # For each level, the mean size of its multipliers, which sets the stride of its betas.
     scales: Matrix
+    # The mean of the inputs that the steps ended in, which tends to the relaxation's own solution.
+    points: Matrix
     # The blocks that matter; the slots that have a beta; those that have a beta or an aim.
     needed: Mask
     held: Mask
@@ -88,6 +90,10 @@ def ascend(r: Relaxation, batch: Batch, rates: Vector, first: int, stop: int, pr
     for step in range(first, stop):
         value, best = _backward(r, batch), load(progress, 1)
         pace = smaller(larger(load(progress, 3) * if_less(value, load(progress, 2), 0.5, 1.3), 0.2), 1.0)
+        for row in range(len(batch.points)):
+            point = load(batch.work, row)
+            mean = load(batch.points, row) if step else point
+            store(batch.points, row, multiply_add(point - mean, 2 / (step + 2), mean))
         _forward(r, batch, value - best, pace * rates[step], 1 / (step + 1))
         store(progress, 1, larger(value, best))
         store(progress, 2, value)
@@ -118,7 +124,7 @@ def try_splits(r: Relaxation, batch: Batch, slots: Indices, points: Matrix, valu
 
 @_inner
 def _backward(r: Relaxation, batch: Batch) -> Lanes:
-    fields, work, scales, needed, _, flagged = batch
+    fields, work, scales, _, needed, _, flagged = batch
     total = zero = spread(_ZERO)
     for level in range(len(r.levels) - 2, 0, -1):
         _multiply(r.backward, needed, r.levels[level], r.levels[level + 1], work)
@@ -154,7 +160,7 @@ def _backward(r: Relaxation, batch: Batch) -> Lanes:
 @_inner
 def _forward(r: Relaxation, batch: Batch, gain: Lanes, rate: Lanes, weight: float) -> None:
     """Keep the parameters where they gained on the best value, and move them all along their gradients."""
-    fields, work, scales, needed, held, flagged = batch
+    fields, work, scales, _, needed, held, flagged = batch
     for level in range(1, len(r.levels) - 1):
         _multiply(r.forward, needed, r.levels[level], r.levels[level + 1], work)
         for row in range(r.levels[level], r.levels[level + 1]):

@@ -89,7 +89,9 @@ class Brancher:
         inherited = [node.value for node in nodes]
         for rung in (effort, *_LONGER):
             self.bound(nodes, rung)
-            stuck = sum(node.value <= min(value, node.goal) for node, value in zip(nodes, inherited, strict=True))
+            stuck = sum(
+                node.value <= min(value, node.goal) for node, value in zip(nodes, inherited, strict=True)
+            )
             if stuck <= _STUCK * len(nodes):
                 break
 

@@ -6,11 +6,12 @@ from itertools import compress
 
 import numpy as np
 
-from clearance.arrays import Vector
+from clearance.arrays import Matrix, Vector
 from clearance.bounds.ascent import Effort
 from clearance.bounds.lanes import SINGLES
 from clearance.bounds.optimised import FINAL
-from clearance.bounds.sweeps import HIGH, LOW
+from clearance.bounds.sweeps import BETA, HIGH, LOW
+from clearance.query.formula import shortfall
 from clearance.records import Reason
 from clearance.search import relu_split
 from clearance.search.dual_ascent.branching import CHILD, PARENTS, Brancher, Node
@@ -35,6 +36,7 @@ class Tree:
 
     def __init__(self, task: Task, problem: Problem, cases: list[Branch]) -> None:
         self._task, self._problem, self._cases = task, problem, cases
+        self._atoms = [np.searchsorted(problem.relaxation.neurons, case.atom_neurons) for case in cases]
         self._open: list[Node] = []
         self._changed, self._busy, self._undecided = threading.Condition(), 0, 0
         brancher = problem.brancher(task.deadline, _TRIALS)
@@ -54,8 +56,7 @@ class Tree:
 
     def _root(self, index: int, case: Branch) -> Node:
         """The aim is the atom nearest to being refuted. The others get betas."""
-        slots = np.searchsorted(self._problem.relaxation.neurons, case.atom_neurons)
-        state = self._problem.root.copy()
+        slots, state = self._atoms[index], self._problem.root.copy()
         state[HIGH, slots] = np.minimum(state[HIGH, slots], 0)
         return Node(case.number, index, int(slots[state[LOW, slots].argmax()]), 1.0, 0.0, state)
 
@@ -85,6 +86,8 @@ class Tree:
             task.deadline.check()
             if not self._open or self._undecided >= _MOST_UNDECIDED:
                 return []
+            if self.work > limit and self._undecided:
+                return []
             if self.work > limit:
                 raise OverBudget
             size = len(self._open) * self._problem.root.nbytes
@@ -109,13 +112,33 @@ class Tree:
             region = self._problem.bounds.region
             points = brancher.ascent.points(region.centre, np.array([*small, *left[-4:]]))
             points = np.clip(np.nan_to_num(points), region.lower[:, None], region.upper[:, None])
-            task.offer(points)
+            self._offer(task, points)
             for index, point in zip(small, points.T, strict=False):
                 self._finish(task, nodes[index], point)
         for index in left:
+            self._turn_aim(nodes[index])
             # If the estimate was too kind, ask more of the children's.
             nodes[index].goal = max(nodes[index].goal, 2 * nodes[index].value)
         return [nodes[index] for index in left if index not in small]
+
+    def _offer(self, task: Task, points: Matrix) -> None:
+        task.offer(points)
+        graph = task.query.graph
+        if not graph.is_piecewise_linear:
+            # No splitting of curves would ever exclude a point that meets the formula yet will not replay.
+            gaps = shortfall(task.query.formula, graph.evaluate(points)[-1])
+            if gaps.min() < 0:
+                self._leave_undecided(task, Reason.ROUNDING, points[:, gaps.argmin()])
+
+    def _turn_aim(self, node: Node) -> None:
+        """Aim at another atom once that outweighs the present one, or its beta would have to grow for ever."""
+        slots = self._atoms[node.origin]
+        if len(slots) > 1 and (weight := float(node.state[BETA, slots].max())) > 2:
+            node.state[BETA, node.aim] = 1
+            node.aim = int(slots[node.state[BETA, slots].argmax()])
+            node.state[BETA] /= weight
+            node.state[BETA, node.aim] = 0
+            node.value, node.multipliers = node.value / weight, node.multipliers / weight
 
     def _finish(self, task: Task, node: Node, point: Vector) -> None:
         """Settle a node that has little or nothing left to split."""
@@ -123,9 +146,12 @@ class Tree:
             case, own = self._cases[node.origin], self._problem.varying([node])
             bounds = case.bounds.narrowed(own.neurons, own.lower[:, 0], own.upper[:, 0], imposed=True)
             alone = replace(task, options=replace(task.options, threads=1))
-            if relu_split.search(alone, replace(case, number=node.number, bounds=bounds)):
-                return
-            task.reason, task.near_miss = alone.reason, alone.near_miss
+            if not relu_split.search(alone, replace(case, number=node.number, bounds=bounds)):
+                self._leave_undecided(task, alone.reason, alone.near_miss)
         else:
-            task.reason, task.near_miss = Reason.ROUNDING, point
-        self._undecided += 1
+            self._leave_undecided(task, Reason.ROUNDING, point)
+
+    def _leave_undecided(self, task: Task, reason: Reason | None, point: Vector | None) -> None:
+        with self._changed:
+            task.reason, task.near_miss = reason, point
+            self._undecided += 1
