@@ -121,7 +121,8 @@ def improver(query: Query, goal: Formula, deadline: Deadline) -> Callable[[Query
             atoms = np.unique([query.atoms.start + part.index for part in parts if isinstance(part, Atom)])
             reduced = eliminate(bounds, atoms, deadline)
             return lambda query, point: _walk_linear_regions(query, reduced, atoms, point, deadline)
-    return lambda query, point: descend(query, (goal,), point[:, None], 40, deadline, head_start=8)[:, 0]
+    steps = 160 if query.graph.neuron_count < 5 * _MOST_ROWS else 40
+    return lambda query, point: descend(query, (goal,), point[:, None], steps, deadline, head_start=8)[:, 0]
 
 
 def _walk_linear_regions(
