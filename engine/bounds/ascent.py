@@ -10,7 +10,7 @@ import numpy as np
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.bounds import sweeps
 from clearance.bounds.lanes import SINGLES, zero_rows
-from clearance.bounds.relaxation import Relaxation
+from clearance.bounds.relaxation import BLOCK, Relaxation
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
 from clearance.network.functions import Function
@@ -62,10 +62,9 @@ class Ascent:
         self._relaxation, self._deadline = relaxation, deadline
         rows, slots = len(relaxation.bias), len(relaxation.neurons)
         sizes = slots * sweeps.FIELDS, rows, len(relaxation.levels), len(relaxation.box)
-        self._batch = sweeps.Batch(
-            *(zero_rows(count, np.float32) for count in sizes),
-            *(np.zeros(count, bool) for count in (len(relaxation.forward.starts) - 1, slots, slots)),
-        )
+        fields, work, scales, points = (zero_rows(count, np.float32) for count in sizes)
+        needed, held, flagged = (np.zeros(count, bool) for count in (rows // BLOCK, slots, slots))
+        self._batch = sweeps.Batch(fields, work, scales, points, needed, held, flagged)
         # Work done so far, in about nanoseconds. Budgets count this, so results do not depend on the clock.
         self.work = 0
         self._sweep = 3 * len(relaxation.forward.sources) + 10 * rows + 60 * slots + 50_000

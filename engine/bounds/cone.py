@@ -133,7 +133,8 @@ def _entries_needed(bounds: Bounds, targets: Indices) -> dict[int, Indices]:
     graph = bounds.graph
     wanted = np.zeros(graph.neuron_count, bool)
     wanted[targets] = True
-    masks: dict[int, Mask] = defaultdict(bool, {index: wanted[span] for index, span in graph.neurons.items()})
+    masks: dict[int, Mask] = defaultdict(lambda: np.zeros(1, bool))
+    masks.update((index, wanted[span]) for index, span in graph.neurons.items())
     kept = {}
     for index in range(len(graph.nodes) - 1, -1, -1):
         node, rows = graph.nodes[index], np.flatnonzero(masks[index])

@@ -47,7 +47,7 @@ class Patches(LinearMap):
 
     def apply(self, columns: Matrix) -> Matrix:
         count, tiles = columns.shape[1], -(-columns.shape[1] // DOUBLES)
-        padded = np.ascontiguousarray(columns, dtype=np.float64)
+        padded: Matrix = np.ascontiguousarray(columns, dtype=np.float64)
         if count % DOUBLES:
             padded = zero_rows(self.shape[1] * tiles, np.float64).reshape(self.shape[1], -1)
             padded[:, :count] = columns

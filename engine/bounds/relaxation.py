@@ -82,7 +82,8 @@ def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, R
     if sum(linear.fan_in * linear.shape[0] for _, linear in _terms(graph)) > _MOST_WEIGHTS:
         raise MemoryError
     width = sum(node.size + BLOCK for node in graph.nodes) // BLOCK * BLOCK
-    levels, pieces, row_of, forms = [0], [], {}, {}
+    levels, pieces, row_of = [0], [], {}
+    forms: dict[int, _Form] = {}
 
     def add_level(index: int, form: _Form) -> _Form:
         origin, entries = cone.origins[index]

@@ -111,7 +111,7 @@ class Brancher:
         owners = rows.repeat(copies)
         values = self.ascent.try_splits(
             states[owners],
-            Aims(*(part[owners] for part in aims)),
+            Aims(aims.slots[owners], aims.signs[owners], aims.goals[owners]),
             held,
             slots.reshape(-1, each),
             points.reshape(-1, each),

@@ -143,8 +143,8 @@ class _Forest:
             trace.split(*(np.array([part]) for part in step))
             number = int(self._children[tree] + (self._signs[tree] > 0))
         if trace.recording and len(trees):
-            for origins, *step in self._splits:
-                self._problem.report_splits(trace, *(part[np.isin(origins, trees)] for part in step))
+            for origins, *parts in self._splits:
+                self._problem.report_splits(trace, *(part[np.isin(origins, trees)] for part in parts))
             self._problem.report_closed(trace, self._leaves_of(values))
         bounds = branch.bounds.tightened(self._neurons[trees], self._signs[trees], values[trees])
         return replace(branch, number=number, bounds=bounds)

@@ -131,7 +131,7 @@ class Tree:
                 self._leave_undecided(task, Reason.ROUNDING, points[:, gaps.argmin()])
 
     def _turn_aim(self, node: Node) -> None:
-        """Aim at another atom once that outweighs the present one, or its beta would have to grow for ever."""
+        """Aim at another atom once it outweighs the present one, or its beta would grow without end."""
         slots = self._atoms[node.origin]
         if len(slots) > 1 and (weight := float(node.state[BETA, slots].max())) > 2:
             node.state[BETA, node.aim] = 1

@@ -1,0 +1,197 @@
+"""The dual-ascent search, against a MILP, dense grids and the certificate checker."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import Bounds as Limits
+from scipy.optimize import LinearConstraint, milp
+
+import clearance
+from clearance.deadline import Deadline, OutOfTime
+from clearance.network.functions import Function
+from clearance.network.graph import Affine, Graph
+from clearance.options import Arithmetic, SearchOptions
+from clearance.proof.recording import Recorder
+from clearance.proof.steps import decode
+from clearance.proof.trace import ROOT, Trace
+from clearance.proof.tree import replay
+from clearance.query.formula import All, AnyOf, Atom, shortfall
+from clearance.query.query import Query, Witness
+from clearance.query.region import Region
+from clearance.records import Reason
+from clearance.search import dual_ascent
+from clearance.search.dual_ascent import tree
+from clearance.search.dual_ascent.refinement import refine
+from clearance.search.task import Branch, Found, Task
+from support import DATA, needs_data
+from support.graphs import INPUTS, neuron_values, propagated, random_graph, random_region, sample
+
+A, B, C = map(Atom, range(3))
+# Each formula, and the conjunctions of which it is the disjunction.
+FORMULAS = [
+    (A, [[0]]),
+    (All((A, B, C)), [[0, 1, 2]]),
+    (AnyOf((A, B, C)), [[0], [1], [2]]),
+    (AnyOf((All((A, B)), C)), [[0, 1], [2]]),
+    (All((AnyOf((A, B)), AnyOf((B, C)))), [[1], [0, 2]]),
+]
+
+
+def query_of(graph, region, formula, threshold):
+    """Each atom says that an output is at most the threshold."""
+    *hidden, last, atoms = graph.nodes
+    graph = Graph((*hidden, replace(last, bias=last.bias - threshold), atoms))
+
+    def judge(point):
+        assert np.all((region.lower - 1e-9 <= point) & (point <= region.upper + 1e-9))
+        inside = not region.ball or abs(point - region.centre).sum() <= region.ball.radius * (1 + 1e-5)
+        return (
+            Witness(point, {})
+            if inside and shortfall(formula, graph.evaluate(point[:, None])[-1]) <= 0
+            else None
+        )
+
+    return Query(graph, region, formula, Arithmetic.REAL, judge)
+
+
+def start(query, trace=None, threads=1):
+    task = Task(query, SearchOptions(attack=False, threads=threads), Deadline(60), trace or Trace())
+    return task, task.propagated(Branch(ROOT, propagated(query.graph, query.region)))
+
+
+def verdict(query, trace=None, threads=1):
+    task, root = start(query, trace, threads)
+    try:
+        return "unsat" if dual_ascent.search(task, root.asserting(query.formula, ROOT)) else task.reason
+    except Found:
+        return "sat"
+
+
+def least_of_largest(graph, region, atoms):
+    """The minimum of the largest of some atoms, by a big-M program on interval bounds."""
+    limits, count = propagated(graph, region, slopes=None), graph.neuron_count
+    # Variables: a value and a binary for each neuron, the objective, and the constant 1. An input's
+    # second variable is its distance from the centre.
+    unit = np.eye(2 * count + 2)
+    goal, one, forms, rows = unit[-2], unit[-1], [unit[:INPUTS]], []
+    for index, node in enumerate(graph.nodes[1:-1], 1):
+        if isinstance(node, Affine):
+            forms.append(sum(m.to_sparse() @ forms[at] for at, m in node.terms) + np.outer(node.bias, one))
+        else:
+            span, z = graph.neurons[index], forms[node.source]
+            h, on, low, high = (
+                unit[span],
+                unit[count:][span],
+                limits.lower[span, None],
+                limits.upper[span, None],
+            )
+            rows += [-h, z - h, h - z + low * (one - on), h - high * on]
+            forms.append(h)
+    rows.append(forms[-1][atoms] - goal)
+    if region.ball:
+        moves, distances = forms[0] - np.outer(region.centre, one), unit[count : count + INPUTS]
+        rows += [moves - distances, -moves - distances, distances.sum(axis=0) - region.ball.radius * one]
+    binary = np.r_[np.zeros(count), graph.functions == Function.RELU, 0, 0] > 0
+    lower, upper = np.where(binary, 0, -1e3), np.where(binary, 1, 1e3)
+    lower[:INPUTS], upper[:INPUTS], lower[-1], upper[-1] = region.lower, region.upper, 1, 1
+    constraints = LinearConstraint(np.vstack(rows), ub=0)
+    return milp(
+        goal,
+        constraints=constraints,
+        integrality=binary,
+        bounds=Limits(lower, upper),
+        options={"mip_rel_gap": 0},
+    ).fun
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_agrees_with_a_milp_on_both_sides_of_the_optimum(seed, monkeypatch, tmp_path):
+    graph, region = random_graph(seed), random_region(seed, 0.6, ball=seed > 6)
+    formula, conjunctions = FORMULAS[seed % 5]
+    least, threads = min(least_of_largest(graph, region, atoms) for atoms in conjunctions), 1 + seed % 2
+    # Small budgets bring on restarts and refinements, and a small remainder leaves the work to the tree.
+    monkeypatch.setattr(dual_ascent, "_NEURONS_PER_ROOT", 1e9)
+    monkeypatch.setattr(tree, "_REMAINDER", 16 if seed % 3 == 2 else 0)
+    assert verdict(query_of(graph, region, formula, least + 2e-3), threads=threads) == "sat"
+    query = query_of(graph, region, formula, least - 2e-3)
+    with Recorder(tmp_path) as recorder:
+        assert verdict(query, recorder, threads) == "unsat"
+        assert replay(query, decode(io.BytesIO(b"".join(recorder._chunks(range(recorder.mark()))))))
+
+
+def plane(seed, radius):
+    """A region with two free inputs, and a dense grid on it."""
+    centre, rooms = random_region(seed, 0).centre, radius * (np.arange(INPUTS) % 5 == 2)
+    points = np.repeat(centre[:, None], 201**2, axis=1)
+    points[rooms > 0] += np.reshape(np.meshgrid(*[np.linspace(-radius, radius, 201)] * 2), (2, -1))
+    return Region(centre - rooms, centre + rooms), points
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("function", [Function.SIGMOID, Function.EXP])
+def test_curved_networks_are_decided_close_to_the_grids_minimum(function, seed):
+    graph, (region, points) = (
+        random_graph(seed, function),
+        plane(seed, 0.8 if function is Function.SIGMOID else 0.4),
+    )
+    formula = FORMULAS[seed][0]
+    gaps = shortfall(formula, graph.evaluate(points)[-1])
+    margin = 0.05 * (np.median(gaps) - gaps.min())
+    assert verdict(query_of(graph, region, formula, gaps.min() - margin)) == "unsat"
+    assert verdict(query_of(graph, region, formula, gaps.min() + margin)) == "sat"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("function", [Function.RELU, Function.SIGMOID])
+def test_refinement_comes_close_to_the_true_ranges(function, threads):
+    graph, (region, points) = random_graph(1, function), plane(1, 3.0)
+    task, root = start(query_of(graph, region, A, 0.0), threads=threads)
+    bounds, values = refine(task, root, 40)[0].bounds, neuron_values(graph, points)
+    least, most = values.min(axis=1), values.max(axis=1)
+    assert np.all((bounds.lower <= least) & (most <= bounds.upper))
+
+    def excess(found):
+        return (found.upper - found.lower - (most - least))[bounds.unstable].sum()
+
+    assert excess(bounds) < 0.5 * excess(root.bounds)
+
+
+@pytest.mark.parametrize("function", [Function.RELU, Function.SIGMOID])
+def test_a_point_that_will_not_replay_leaves_the_query_undecided(function):
+    graph, region = random_graph(0, function), random_region(0, 0.2)
+    threshold = np.median(graph.evaluate(sample(region, 50))[-1][0])
+    assert verdict(replace(query_of(graph, region, A, threshold), replay=lambda _: None)) is Reason.ROUNDING
+
+
+def test_formulas_without_atoms():
+    graph, region = random_graph(0), random_region(0, 0.2)
+    assert verdict(query_of(graph, region, All(()), 0.0)) == "sat"
+    assert verdict(query_of(graph, region, AnyOf(()), 0.0)) == "unsat"
+
+
+def test_the_deadline_stops_every_thread(monkeypatch):
+    graph, region = random_graph(0), random_region(0, 0.6)
+    query = query_of(graph, region, A, least_of_largest(graph, region, [0]) - 1e-3)
+    task, root = start(query, threads=2)
+    monkeypatch.setattr(task.trace, "fresh", lambda _: task.deadline.cancel() or 1)
+    with pytest.raises(OutOfTime):
+        dual_ascent.search(task, root.asserting(A, ROOT))
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("family", "network", "name"),
+    [
+        ("oval21", "cifar_base_kw", "cifar_base_kw-img2908-eps0.019869281045751634"),
+        ("eran", "mnist_relu_9_200", "mnist_spec_idx_225_eps_0.01500"),
+        ("eran", "ffnnSIGMOID__Point_6x200", "mnist_spec_idx_9629_eps_0.01200"),
+    ],
+)
+def test_competition_instances_known_to_hold(family, network, name):
+    folder = DATA / "vnncomp" / family
+    result = clearance.verify(
+        clearance.load(folder / "onnx" / f"{network}.onnx"), folder / "vnnlib" / f"{name}.vnnlib.gz"
+    )
+    assert result.verdict == "unsat"
