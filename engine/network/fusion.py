@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import diags_array
@@ -16,7 +17,9 @@ from clearance.network.drafts import (
     adds_exactly,
     multiplies_exactly,
     row_sums,
+    unit_roundoff,
 )
+from clearance.network.extremes import allow_for_extremes
 from clearance.network.graph import Activation, Graph, Input, Node
 from clearance.network.maps import Convolution, Dense, LinearMap, Sparse
 
@@ -51,10 +54,16 @@ def live_nodes(nodes: list[Pending], outputs: Collection[int]) -> list[int]:
     return sorted(live)
 
 
-def finish(nodes: list[Pending], outputs: Collection[int], roundoff: float) -> tuple[Graph, dict[int, int]]:
+def finish(
+    nodes: list[Pending], outputs: Collection[int], dtype: np.dtype[Any]
+) -> tuple[Graph, dict[int, int]]:
     """The graph that computes `outputs`, and the position in it of each node that is kept."""
     live = live_nodes(nodes, outputs)
     uses = Counter(source for index in live for source in sources(nodes[index]))
+    drafts = {index: each for index in live if isinstance(each := nodes[index], Draft)}
+    checks = allow_for_extremes(drafts, uses, dtype)
+    nodes, outputs = [*nodes, *checks], {*outputs, *range(len(nodes), len(nodes) + len(checks))}
+    roundoff = unit_roundoff(dtype)
 
     def only_feeds(source: int) -> Draft | None:
         feeder = nodes[source]

@@ -8,7 +8,6 @@ import onnx
 
 from clearance.errors import ModelError
 from clearance.network.builder import Builder, Tensor, locate
-from clearance.network.drafts import unit_roundoff
 from clearance.network.fusion import Opaque, finish, live_nodes
 from clearance.network.graph import Graph
 from clearance.network.lowering import Lowering
@@ -56,7 +55,7 @@ def finish_graph(
             lowering.problems.append(f"{node.label}: it is supported only as the last operation")
     if lowering.problems:
         return None
-    graph, positions = finish(builder.nodes, outputs, unit_roundoff(lowering.coarsest_type))
+    graph, positions = finish(builder.nodes, outputs, lowering.coarsest_type)
     return graph, tuple(replace(port, node=positions[port.node]) for port in ports)
 
 
