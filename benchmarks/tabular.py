@@ -23,7 +23,7 @@ TRAINING_ROWS = 369
 
 
 def table(integers: int, groups: int) -> tuple[Matrix, dict[str, Any]]:
-    """30 columns: groups for the quartiles of some features, integers from 0 to 9 for the deciles of others."""
+    """30 columns, with groups for the quartiles of some features and integers for the deciles of others."""
     data = load_breast_cancer().data
     ranks = data.argsort(axis=0).argsort(axis=0) / len(data)
     columns, features = [], {}

@@ -144,7 +144,7 @@ def _box_of_property(model: Network, path: Path) -> Matrix:
 
 
 def _within(box: Matrix, dtype: np.dtype[Any], arithmetic: Arithmetic) -> tuple[Neighbourhood, float, Region]:
-    """Witnesses lie in the box wherever the model's type has a value there. Proofs cover what it is cast to."""
+    """Witnesses lie in the box if the model's type has a value there. Proofs cover what it is cast to."""
     nearest, inner = box.astype(dtype), np.array([-rounded_down(-box[0], dtype), rounded_down(box[1], dtype)])
     lower, upper = np.where(inner[0] <= inner[1], inner, nearest)
     space = Neighbourhood(

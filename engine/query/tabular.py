@@ -55,13 +55,13 @@ class Tabular(Neighbourhood):
         is_grouped, reals = measure.groups >= 0, (row.centre, row.lower, row.upper, measure.units)
         return bool(
             type(row) is Neighbourhood
-            and (row.norm, row.dtype, measure.whole.dtype, measure.optional.dtype)
-            == (self.norm, self.dtype, bool, bool)
+            and (row.norm, row.dtype) == (self.norm, self.dtype)
+            and measure.whole.dtype.kind == measure.optional.dtype.kind == "b"
             and all(part.dtype == np.float64 for part in reals)
             and {part.shape for part in (*reals, *vars(measure).values())} == {self.centre.shape}
             and np.array_equal([self.centre, self.lower, self.upper], [own.centre, own.lower, own.upper])
             and np.all((measure.units >= 1e-30) & (measure.units <= 1e30))
-            and np.all(~measure.whole | (row.centre == np.rint(row.centre)))
+            and np.all(~measure.whole | (np.rint(reals[:3]) == reals[:3]))
             and np.all(~is_grouped | (measure.whole & np.isin(row.centre, (0, 1)) & (row.upper <= 1)))
             and all(row.centre[members].sum() <= 1 for members in self._lattice.members)
         )
@@ -99,14 +99,14 @@ class Tabular(Neighbourhood):
         """Whole features are rounded first, and the others share what that leaves of the radius."""
         whole, power, limit = self.measure.whole, float(self.norm), radius * (1 + 4 * _SPARE)
         inside = np.clip(point, self.lower, self.upper)
+        if self.distance(inside) > limit:
+            inside = self.pulled_in(inside, radius)
         base = np.where(whole, self._changes(inside) / self.measure.units, self.centre)
         while (spent := self.distance(base)) > limit:
             # Take back the step that rounding added most to.
             worst = np.argmax(np.where(base != self.centre, abs(base) - abs(inside), -np.inf))
             inside[worst] = base[worst] - np.sign(base[worst]) / self.measure.units[worst]
             base = np.where(whole, self._changes(inside) / self.measure.units, self.centre)
-            if abs(base[worst]) > limit:
-                return None
         exact = self.point_of(values := self.input_at(inside))
         if np.isfinite(values).all() and self.distance(exact) > limit:
             left = radius if power == np.inf else max(radius**power - spent**power, 0) ** (1 / power)

@@ -61,6 +61,12 @@ def test_a_list_of_features_and_a_table_without_a_header_give_the_same(arguments
     assert [record["changes"] for record in found] == expected
 
 
+def test_an_empty_last_column_does_not_hide_the_header(arguments):
+    expected = run(*arguments(), "--json").records[0]["changes"]
+    table = "<owns>,rents,dependants,income,notes\n0,1,2,30000,\n"
+    assert run(*arguments(table=table), "--json").records[0]["changes"] == expected
+
+
 def test_regression_ignores_a_column_of_targets(arguments, tmp_path):
     given = [*arguments(table="income,dependants,rents,<owns>,target\n30000,2,1,0,27.5\n")]
     given[5:7] = "--max-change", 4
@@ -73,15 +79,32 @@ def test_regression_ignores_a_column_of_targets(arguments, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ("income =", "incom =", "header row has no column 'incom', which the schema lists; did you mean 'income'"),
+        (
+            "income =",
+            "incom =",
+            "header row has no column 'incom', which the schema lists; did you mean 'income'",
+        ),
         ("income =", "age = {}\nincome =", "header row has no column 'age'"),
         ("income =", "# income =", "lacks these columns of the header row: 'id', 'income'"),
         ("income =", "id = {}\nincome =", "lists 5 columns, but the model takes 4"),
         ("max = 9", "max = -1", "column 'dependants': its min, 0, is above its max, -1"),
-        ("max = 9", "max = 1", "row 0 (counted from 0), column 'dependants', is 2.0, but the schema allows only values from 0 to 1"),
-        ("1,0,0,52000", "1,0,2.4,52000", "row 1 (counted from 0), column 'dependants', is 2.4, but the schema allows only whole"),
-        ("B2,1,0", "B2,1,1", "row 1 (counted from 0) has 2 ones in the group 'home', in columns 'rents', '<owns>'"),
+        (
+            "max = 9",
+            "max = 1",
+            "row 0 (counted from 0), column 'dependants', is 2.0, but the schema allows only values from 0 to 1",
+        ),
+        (
+            "1,0,0,52000",
+            "1,0,2.4,52000",
+            "row 1 (counted from 0), column 'dependants', is 2.4, but the schema allows only whole",
+        ),
+        (
+            "B2,1,0",
+            "B2,1,1",
+            "row 1 (counted from 0) has 2 ones in the group 'home', in columns 'rents', '<owns>'",
+        ),
         ("B2,1,0", "B2,0,0", "set optional in [groups.home]"),
+        ("id,", "", "line 1 has 4 headings for 5 columns"),
         ("id,", "income,", "the column 'income' 2 times"),
         ("integer =", "integr =", "column 'dependants' has the unknown key 'integr'; did you mean 'integer'"),
         ("unit = 1000", "fixed = true", 'write change = "fixed"'),

@@ -204,6 +204,7 @@ def _from_table(
     named: tuple[str, ...] | None,
 ) -> Inputs:
     table = Table(stream, size)
+    table.expect_header(named or ())
     columns = _data_columns(table) if chosen is None else [_column(table, heading) for heading in chosen]
     if named and chosen is None and table.header and not all(map(str.isdigit, table.header[1:-1] or "-")):
         columns, chosen = matched(named, table.header, size), named

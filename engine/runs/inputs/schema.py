@@ -113,8 +113,10 @@ def _schema(document: Mapping[str, Any]) -> Schema:
             raise InputError(f"no column is in the group {name!r}; {suggestion(name, group_names)}")
     columns = []
     for name, own in features.items():
-        entry = {"unit": 1.0, "min": -math.inf, "max": math.inf, "integer": False, "change": "any"}
-        entry |= {"group": None, "optional": False} | groups.get(own.get("group", ""), {}) | own
+        entry: dict[str, Any] = {"unit": 1.0, "min": -math.inf, "max": math.inf, "integer": False}
+        entry |= (
+            {"change": "any", "group": None, "optional": False} | groups.get(own.get("group", ""), {}) | own
+        )
         if entry["group"] is not None:
             entry |= {"integer": True, "min": max(entry["min"], 0), "max": min(entry["max"], 1)}
         if not entry["min"] <= entry["max"]:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO
@@ -109,8 +109,19 @@ class Table:
         self._rows = chain(start, self._rows)
         self.width = Counter(len(row.cells) for row in start).most_common(1)[0][0]
         self.header = next((row.cells for row in reversed(above) if len(row.cells) == self.width), None)
+        self._above = above
         self._has_decimal_commas = False
         self._doubt: str | None = None
+
+    def expect_header(self, names: Iterable[str]) -> None:
+        """A row that holds one of these names is the header, even if the last columns under it are empty."""
+        wanted = {name.strip().casefold() for name in names}
+        headers = [row for row in self._above if wanted & {cell.casefold() for cell in row.cells}]
+        if headers and (count := len(headers[-1].cells)) < self.width:
+            raise InputError(
+                f"line {headers[-1].line} has {count} headings for {self.width} columns; name them all"
+            )
+        self.header = headers[-1].cells[: self.width] if headers else self.header
 
     def column(self, name: str) -> int | None:
         """By its heading in any letter case or, failing that, by its position from 0 or from the end."""
