@@ -146,7 +146,8 @@ class _Ends:
                 space.input_at(seen[0]).astype(space.dtype).reshape(ports[0].shape if len(ports) == 1 else -1)
             )
             is_better = (_SIGNS * seen[1] < self.attained) & np.isfinite(seen[1])
-            self.points |= dict.fromkeys(np.argwhere(is_better).tolist(), values)
+            for side, at in np.argwhere(is_better).tolist():
+                self.points[side, at] = values
             self.attained = np.where(is_better, _SIGNS * seen[1], self.attained)
 
     def _descend(self, end: End, point: Vector | None) -> None:

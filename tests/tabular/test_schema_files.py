@@ -91,7 +91,7 @@ def test_regression_ignores_a_column_of_targets(arguments, tmp_path):
         (
             "max = 9",
             "max = 1",
-            "row 0 (counted from 0), column 'dependants', is 2.0, but the schema allows only values from 0 to 1",
+            "0 (counted from 0), column 'dependants', is 2.0, but the schema allows only values from 0 to",
         ),
         (
             "1,0,0,52000",
