@@ -43,7 +43,7 @@ class Ranges:
     lower_witnesses: tuple[Matrix, ...] | None = field(default=None, repr=False)
     upper_witnesses: tuple[Matrix, ...] | None = field(default=None, repr=False)
     method: str
-    # `exact` if every proved end is within the tolerance of an attained one, and otherwise `bracket`.
+    # `exact` if every proved end is within the tolerance of an attained one, rounding aside, or `bracket`.
     status: str
     reason: Reason | None
     arithmetic: Arithmetic

@@ -44,22 +44,22 @@ def output_ranges(problem: RangeProblem, settings: Settings) -> Ranges:
         reason = unless_stopped(ends.close if is_exact else partial(ends.relax, settings.method))
     except PossibleOverflow:
         reason = Reason.OVERFLOW
-    is_closed = is_exact and bool(
-        np.all(ends.gaps <= ends.allowed + _ROUNDING * abs(ends.attained).max(axis=0))
-    )
+    is_attained = len(ends.points) == ends.proved.size
+    # Where only rounding stopped the search, that is allowed for unless it swamps the range.
+    is_closed = is_attained and ends.are_within(0.1 if reason is Reason.ROUNDING else 0.0)
     record = Ranges(
         tensor=problem.network.outputs[0].name if problem.combinations is None else "combination",
         lower=ends.proved[0],
         upper=0 - ends.proved[1],
         method=settings.method,
-        status="exact" if is_closed and ends.points else "bracket",
+        status="exact" if is_closed else "bracket",
         reason=reason if reason is Reason.INTERRUPTED or not is_closed else None,
         arithmetic=problem.arithmetic,
         evidence=ends.evidence,
         seconds=ends.deadline.elapsed,
     )
-    if len(ends.points) < ends.proved.size:
-        return replace(record, status="bracket")
+    if not is_attained:
+        return record
     lows, highs = (tuple(ends.points[side, at] for at in range(problem.count)) for side in (0, 1))
     least, most = ends.attained * _SIGNS + 0
     return replace(
@@ -83,6 +83,11 @@ class _Ends:
     def allowed(self) -> Vector:
         """For each combination, the tolerance times the width attained."""
         return np.asarray(self.settings.tolerance * np.maximum(-self.attained.sum(axis=0), 0) + 1e-30)
+
+    def are_within(self, share: float) -> bool:
+        """Whether no gap exceeds the tolerance by more than this share of the width."""
+        rounding = np.maximum(-share * self.attained.sum(axis=0), _ROUNDING * abs(self.attained).max(axis=0))
+        return bool(np.all(self.gaps <= self.allowed + rounding))
 
     def relax(self, method: str) -> Reason:
         query, relaxation = self.problem.forms, _CROWN if method == "crown" else RELAXATIONS[method]

@@ -193,8 +193,9 @@ def test_exact_ranges_of_acas_xu_contain_the_samples():
     path = next((DATA / "vnncomp" / "acasxu").rglob("*2a_1_1_*.onnx*"))
     network = clearance.load(path)
     lower, upper = np.array([-0.3, -0.009, 0.494, 0.3, 0.3]), np.array([-0.299, 0.009, 0.5, 0.33, 0.33])
-    found = clearance.output_bounds(network, lower, upper, jobs=1, arithmetic="float32", tolerance=0.05)
+    found = clearance.output_bounds(network, lower, upper, jobs=1, arithmetic="float32")
+    assert found.status == "exact"
     assert_contains(
         found, np.array([network.run(row)[found.tensor].ravel() for row in samples(lower, upper)])
     )
-    assert np.all(found.upper - found.lower < 1.3 * (found.attained_upper - found.attained_lower))
+    assert np.all(found.upper - found.lower < 1.02 * (found.attained_upper - found.attained_lower))
