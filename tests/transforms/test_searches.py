@@ -90,6 +90,15 @@ def test_certify_agrees_with_distortion(name, attack):
     assert label_of(above.witness) != above.label
 
 
+@pytest.mark.parametrize("name", ["contrast", "hue"])
+def test_pieces_for_large_models_agree_with_the_single_search(name, monkeypatch):
+    whole = clearance.min_distortion(CNN, IMAGES[0], transform=name, compare="none")
+    monkeypatch.setattr("clearance.search.transformed.layered._MANY_NEURONS", 0)
+    pieces = clearance.min_distortion(CNN, IMAGES[0], transform=name, compare="none", attack=False)
+    assert (pieces.status, pieces.lower) == (whole.status, pytest.approx(whole.lower, rel=2e-3))
+    assert clearance.certify(CNN, IMAGES[0], transform=name, radius=min(whole.lower, 3)).status == "robust"
+
+
 def test_a_flip_too_narrow_for_any_sweep_is_found():
     # At 90 degrees alone does a corner pixel land on the next corner, whole.
     image, weights = np.zeros((1, 9, 9), np.float32), np.zeros((2, 81))
