@@ -112,7 +112,7 @@ def test_a_wide_softmax_is_bounded_from_its_logits():
 
 
 def plain_crown(weights, biases, lower, upper):
-    """Zhang et al. 2018: backward passes through adaptive lines, for neurons that intervals leave unstable."""
+    """Zhang et al. 2018: backward passes through adaptive lines, where intervals leave a ReLU unstable."""
     lines, least, most = [], lower, upper
     for depth, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         form, constant = np.vstack([weight, -weight]), np.append(bias, -bias)
