@@ -66,15 +66,8 @@ class Cone:
         ball = whole.ball and replace(whole.ball, centre=whole.ball.centre[kept[0]])
         region = Region(whole.lower[kept[0]], whole.upper[kept[0]], ball)
         inner = replace(bounds, graph=Graph(tuple(nodes)), region=region, error=error, slack=slack)
-        return cls(inner, own, origins).under(bounds)
-
-    def under(self, bounds: Bounds) -> "Cone":
-        """The same cone with tighter bounds on the whole graph's neurons."""
-        own = self.neurons
-        inner = replace(
-            self.bounds, lower=bounds.lower[own], upper=bounds.upper[own], imposed=bounds.imposed[own]
-        )
-        return replace(self, bounds=inner)
+        inner = replace(inner, lower=bounds.lower[own], upper=bounds.upper[own], imposed=bounds.imposed[own])
+        return cls(inner, own, origins)
 
     def least(
         self,

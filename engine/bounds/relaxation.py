@@ -123,11 +123,8 @@ def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, R
     rows = np.concatenate([row_of[index] for index in graph.neurons]).astype(np.int64)[own]
     slots = np.full(levels[-1], LINEAR)
     slots[rows] = np.arange(len(rows))
-    low, high, ball = (
-        cone.bounds.lower[graph.neurons[0]],
-        cone.bounds.upper[graph.neurons[0]],
-        cone.bounds.region.ball,
-    )
+    inputs, ball = graph.neurons[0], cone.bounds.region.ball
+    low, high = cone.bounds.lower[inputs], cone.bounds.upper[inputs]
     centre = np.clip(ball.centre, low, high) if ball else low / 2 + high / 2
     box = np.zeros((levels[1], 3), np.float32)
     box[row_of[0]] = np.column_stack([centre, centre - low, high - centre])
