@@ -179,7 +179,7 @@ def _penalised(field: Field, constants: Vector, steps: int, deadline: Deadline) 
             gradient += np.sign(changes) * (abs(changes) > threshold)
         mean[:] += 0.1 * (gradient - mean)
         square[:] += max(0.001, 1 / (step + 1)) * (gradient * gradient - square)
-        rate = 0.5 * stride * 0.003**progress
+        rate = 9 * stride / steps**0.5 * 0.003**progress
         return np.asarray(np.clip(points - rate * mean / (np.sqrt(square) + 1e-8), field.lower, field.upper))
 
     walk(landscape, starts, steps, advance, deadline)

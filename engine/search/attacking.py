@@ -40,7 +40,7 @@ class Published:
     ) -> Decision:
         with np.errstate(all="ignore"):
             found = self.run(field := Field(problem), settings.search, deadline)
-            points = found(np.array([radius])) if callable(found) else found
+            points = found(np.array([min(radius, problem.neighbourhood.reach)])) if callable(found) else found
             return _decision(_nearest_witness(field, points, radius))
 
     def narrow(self, bracket: Bracket, settings: Settings, deadline: Deadline, trace: Trace) -> None:

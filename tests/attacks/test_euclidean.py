@@ -12,10 +12,11 @@ from clearance.bounds.dual import Objective, dual_bound
 from clearance.bounds.propagation import propagate
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
-from clearance.errors import InputError
+from clearance.errors import CertificateError, InputError
 from clearance.network.graph import Graph, Input
 from clearance.options import Arithmetic
 from clearance.query.region import Ball, Region
+from support.certificates import Forgery
 from support.classifiers import predicted
 from support.enumeration import linear_pieces, random_layers
 from support.models import mlp, random_cnn, random_mlp
@@ -99,6 +100,15 @@ def test_certificates_check(model, tmp_path):
     found = clearance.min_distortion(model, x, norm=2, domain=(-2, 2), certificates=tmp_path, jobs=1)
     assert found.status == "minimal"
     assert "L-2" in str(clearance.check(found.certificate, model))
+
+
+def test_a_proof_in_the_1_norm_does_not_pass_for_the_2_norm(tmp_path):
+    """The margin 3 x1 + 4 x2 + 5 reaches zero at 1.25 in the one and at 1 in the other."""
+    model, x = mlp([[[3, 4], [0, 0]]], [[5, 0]]), np.zeros(2, np.float32)
+    forgery = Forgery(clearance.certify(model, x, radius=1.001, norm=1, certificates=tmp_path).certificate)
+    forgery.header["claim"]["question"]["neighbourhood"]["norm"] = "2"
+    with pytest.raises(CertificateError, match="do not prove"):
+        clearance.check(forgery.save(tmp_path / "forged.cert"), model)
 
 
 def test_smooth_networks_get_a_sound_and_close_bracket():
