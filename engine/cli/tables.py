@@ -27,9 +27,9 @@ def distortion_lines(record: Distortion, is_first: bool, methods: tuple[str, ...
         if len(methods) == 1:
             cells += [(method, f">{max(10, len(method))}", radius), ("gap", ">6", gap), ("time", ">6", time)]
         elif result:
-            radius, _, remark = str(result).partition(" ")
+            size, _, remark = str(result).partition(" ")
             notes = f"  {remark}{'' if result.finished else 'unfinished'}".rstrip()
-            beneath.append(f"{'':7}{method:<16}{result.kind:<9}{radius:>10}  gap {gap:>8}  {time:>7}{notes}")
+            beneath.append(f"{'':7}{method:<16}{result.kind:<9}{size:>10}  gap {gap:>8}  {time:>7}{notes}")
     is_cut = len(methods) == 1 and not all(result.finished for result in record.compare.values())
     return (
         _lines(cells, is_first, *_notes(record), is_cut and f"{methods[0]} unfinished")
