@@ -97,9 +97,10 @@ def read_schema(source: Description) -> Schema:
         if len(content := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB for a schema")
         try:
-            return _schema(tomllib.loads(content.decode("utf-8-sig")))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+            document = tomllib.loads(content.decode("utf-8-sig"))
+        except (ValueError, RecursionError) as error:
             raise InputError(f"a schema is TOML in UTF-8, and this is not: {error}") from None
+        return _schema(document)
 
 
 def _schema(document: Mapping[str, Any]) -> Schema:

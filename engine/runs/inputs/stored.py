@@ -5,6 +5,7 @@ import math
 import mmap
 import struct
 import tempfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -26,6 +27,7 @@ MAX_UNPACKED_BYTES = 2**34
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _BLOCK_BYTES = 2**20
+_MAX_AXES = 32
 
 
 @contextmanager
@@ -102,8 +104,9 @@ class _ReadOnlyMap(mmap.mmap):
 def _npy_header(stream: IO[bytes]) -> Header:
     try:
         read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        return read(stream)
-    except ValueError:
+        shape, by_columns, dtype = read(stream)
+        return tuple(map(int, shape)), by_columns, dtype
+    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError):
         raise EOFError from None
 
 
@@ -112,7 +115,9 @@ def _body(stream: IO[bytes], header: Header) -> Array:
     if dtype.kind not in "biuf":
         raise InputError(f"it holds values of type {dtype}; save one plain array of real numbers")
     size = math.prod(shape) * dtype.itemsize
-    if size <= 0:
+    if len(shape) > _MAX_AXES:
+        raise InputError(f"its array has {len(shape)} axes, and the limit is {_MAX_AXES}")
+    if min(shape, default=1) <= 0:
         raise InputError(f"the array of shape {shape} is empty")
     if not isinstance(stream, gzip.GzipFile | zipfile.ZipExtFile):
         return _mapped(stream, stream.tell(), header)
