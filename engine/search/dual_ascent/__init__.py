@@ -22,7 +22,7 @@ from clearance.search.relu_split.exploration import OverBudget
 from clearance.search.task import Branch, Task
 
 # The simplex is the quicker up to about this many unstable neurons, or this many of them times inputs.
-_FEW_UNSTABLE, _SMALL_TABLEAU = 200, 160_000
+_FEW_UNSTABLE, _SMALL_TABLEAU = 200, 75_000
 # A tightening that closes this part of the gap is followed by a tree that may cost as much as it did.
 _FAIR_GAIN = 0.15
 # Optimising the slopes costs about as much as bounding a tree's roots, for each this many unstable neurons.
