@@ -107,7 +107,7 @@ class Graph:
 
     @cached_property
     def neuron_count(self) -> int:
-        return max(span.stop for span in self.neurons.values())
+        return sum(self.nodes[index].size for index in self.neurons)
 
     @cached_property
     def functions(self) -> Indices:

@@ -248,7 +248,7 @@ def _aim(columns: Columns, basis: Basis, work: Scratch, position: int) -> float:
         _combine(columns.by_row, work.direction, columns.ends, work.chosen, work.change)
     for variable in range(columns.by_column.shape[0], len(work.change)):
         work.change[variable] = work.direction[columns.home[variable]] * columns.entry[variable]
-    return -value if value < 0 else value - basis.width[basis.basic[position]]
+    return float(-value if value < 0 else value - basis.width[basis.basic[position]])
 
 
 @_lean

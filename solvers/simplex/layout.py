@@ -55,7 +55,7 @@ class Layout:
         row_scale = 1 / np.where(lengths > 0, lengths, 1)
         matrix *= row_scale[:, None]
         at_origin, reach = program.matrix @ program.lower, abs(matrix).sum(axis=1) + 1
-        least = np.maximum((program.row_lower - at_origin) * row_scale, -np.inf)
+        least = (program.row_lower - at_origin) * row_scale
         most = (program.row_upper - at_origin) * row_scale
         # No row can leave [-reach, reach], so an open end becomes a finite one that never binds.
         least = np.where(np.isinf(least), np.minimum(most, 0) - reach, least)
@@ -87,7 +87,7 @@ class Layout:
         vertices = np.column_stack([slots[program.pairs], count + np.arange(pair_count)])
         pair_of = np.full(total, -1)
         pair_of[vertices] = np.arange(pair_count)[:, None]
-        widths = np.concatenate([spans[order] > 0, np.ones(pair_count), most - least])
+        widths = np.concatenate([np.sign(spans[order]), np.ones(pair_count), most - least])
         widths[vertices] *= UNLIMITED
         by_row = np.empty((0, 0)) if by_row_single.size else np.ascontiguousarray(by_row)
         columns = Columns(by_row, by_row_single, by_column, ends, home, entry, vertices, pair_of, relaxed)

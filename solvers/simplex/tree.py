@@ -50,10 +50,9 @@ class Tree:
         rows, padded, count = len(columns.ends), columns.by_column.shape[1], len(layout.widths)
         real_size, integer_size = kernels.level_sizes(columns)
         self._work = Scratch(
-            np.zeros(padded + 1),
-            *np.zeros((3, count)),
-            *np.zeros((3, padded)),
-            np.zeros(count + 1, np.int64),
+            **{name: np.zeros(count) for name in ("change", "ratio", "drop")},
+            **{name: np.zeros(padded) for name in ("direction", "shift", "column", "solved")},
+            chosen=np.zeros(count + 1, np.int64),
         )
         self._walk = Walk(
             _aligned(4, real_size),

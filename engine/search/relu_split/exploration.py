@@ -80,7 +80,7 @@ class Exploration:
         if len(burst.leaves):
             multipliers, leaves = self.encoded.multipliers(burst.duals), branches_of(self.encoded, burst)
             closed = close_leaves(task.trace, self.branch.bounds, burst.leaves, multipliers, leaves)
-            for leaf in np.flatnonzero(~closed):
+            for leaf in np.flatnonzero(~closed).tolist():
                 solved = burst.solved and leaf == len(closed) - 1
                 if retry and not solved:
                     self._solve_afresh(task, tree.layout, burst, leaf)

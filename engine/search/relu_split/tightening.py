@@ -32,7 +32,7 @@ def loose_neurons(bounds: Bounds, activation: int) -> Indices:
     span = bounds.graph.neurons[activation]
     is_relu = bounds.graph.activations[activation].function is Function.RELU
     is_loose = is_relu and (bounds.unstable | bounds.imposed)[: span.start].any() and not bounds.is_crossed
-    return span.start + np.flatnonzero(bounds.unstable[span] & is_loose)
+    return np.flatnonzero(bounds.unstable[span] & is_loose) + int(span.start)
 
 
 def tighten_layer(task: Task, branch: Branch, activation: int, depth: int) -> tuple[Branch, float]:
