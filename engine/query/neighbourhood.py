@@ -31,9 +31,9 @@ class Neighbourhood:
 
     @property
     def reach(self) -> float:
-        """A radius whose region is the whole domain. Infinite if that has no end."""
+        """A positive radius whose region is the whole domain. Infinite if that has no end."""
         rooms = np.maximum(self.upper - self.centre, self.centre - self.lower)
-        return float(np.linalg.norm(rooms, float(self.norm))) * (1 + 1e-9)
+        return max(float(np.linalg.norm(rooms, float(self.norm))) * (1 + 1e-9), 2.0**-500)
 
     def view(self, network: Network) -> tuple[Graph, Port]:
         """The model as a graph on points, and its output there."""

@@ -28,9 +28,7 @@ class Bracket:
     def cap(self) -> float:
         """The largest radius worth trying: the whole domain, or a million times the input's size."""
         space = self.problem.neighbourhood
-        return min(
-            space.reach, math.inf if math.isfinite(space.reach) else 1e6 * max(1.0, abs(space.centre).max())
-        )
+        return space.reach if math.isfinite(space.reach) else 1e6 * max(1.0, float(abs(space.centre).max()))
 
     def proved(self, radius: float, evidence: Evidence = Evidence.CHECKED) -> None:
         if radius > self.lower:

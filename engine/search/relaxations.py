@@ -72,14 +72,13 @@ class Relaxation:
 
         bracket.reason = Reason.RELAXATION
         at_centre, guess = problem.linear_estimate()
-        if not at_centre > 0 or bracket.cap == 0:
-            probe(0) if bracket.cap == 0 else None
+        if not at_centre > 0:
             return
         proved: tuple[float, float, float] = (-math.inf, 0.0, at_centre)
         failed: tuple[float, float, float] = (math.inf, math.inf, -math.inf)
         last, radius = proved, min(max(guess / 2, bracket.lower), bracket.cap)
         while failed[0] - proved[0] > 1 and proved[1] < bracket.cap and failed[1] > guess * 1e-12:
-            step = int(min(max(round(math.log(radius) / unit), proved[0] + 1), failed[0] - 1))
+            step = int(min(max(math.ceil(math.log(radius) / unit), proved[0] + 1), failed[0] - 1))
             before, last = last, probe(step)
             proved, failed = (last, failed) if last[2] > 0 else (proved, last)
             # The secant through the last two probes, if it lands inside and they are closing in on zero.

@@ -87,6 +87,12 @@ def test_with_no_domain_and_no_witness_the_radius_is_capped():
     assert found.lower == 1e6
 
 
+@pytest.mark.parametrize("method", ["exact", "crown"])
+def test_an_input_that_cannot_move_is_unreachable(method):
+    found = clearance.min_distortion(mlp([[[-1], [1]]]), np.float32([1]), domain=(1, 1), method=method)
+    assert (found.status, found.lower) == ("unreachable", math.inf)
+
+
 def test_rounding_that_swamps_the_radius_is_not_called_minimal():
     # The margin 1 - x rides on two copies of 2^22, where float32 steps by a half.
     model = mlp([[[1], [0]], [[-1, 1], [0, 0]]], [[2.0**22, 2.0**22], [1, 0]])
