@@ -7,28 +7,24 @@ loaded but the query unread. Times are CPU seconds. The exit status is 1 if a ce
 """
 
 import argparse
-import csv
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-import numpy as np
+from reference import images, known_distortions, label, load, read_rows
 from threadpoolctl import threadpool_limits
 
 import clearance
 from clearance.compiling import working_time
-from clearance.runs.inputs.reading import read_inputs
 
 # A case that takes less than this is repeated, and its best time kept. So is one that had to compile.
 _QUICK_SECONDS, _REPEATS = 1.0, 3
-
-load = cache(clearance.load)
 
 
 @dataclass(frozen=True)
@@ -40,25 +36,25 @@ class Case:
 
 
 def carlini_cases(data: Path) -> Iterator[Case]:
-    images = read_inputs(next((data / "mnist").glob("t10k-images*")), (1, 784), None, None)
-    with (data / "reference" / "min_distortion.csv").open() as file:
-        for row in csv.DictReader(file):
-            if row["model"].startswith("carlini") and not row["target"]:
-                image = images.take(np.array([int(row["index"])]))[0].astype(np.float32) / 255
-                keywords = {"inputs": image, "norm": row["norm"], "domain": (0, 1), "compare": "none"}
-                name = f"{Path(row['model']).stem} {row['index']} L-{row['norm']}"
-                yield Case(name, data / row["model"], partial(clearance.min_distortion, **keywords))
+    for row in known_distortions(data):
+        if row["model"].startswith("carlini") and not row["target"]:
+            keywords = {
+                "inputs": images(data)[int(row["index"])],
+                "norm": row["norm"],
+                "domain": (0, 1),
+                "compare": "none",
+            }
+            yield Case(label(row), data / row["model"], partial(clearance.min_distortion, **keywords))
 
 
 def competition_cases(folder: Path) -> Iterator[Case]:
     def search(query: Path, network: clearance.Network, **keywords: Any) -> Any:
         return clearance.verify(network, query, **keywords)
 
-    with (folder / "expected.csv").open() as file:
-        for row in csv.DictReader(file):
-            if row["verdict"] != "sat":
-                name = f"{Path(row['onnx']).name} {Path(row['vnnlib']).name}"
-                yield Case(name, folder / row["onnx"], partial(search, folder / row["vnnlib"]))
+    for row in read_rows(folder / "expected.csv"):
+        if row["verdict"] != "sat":
+            name = f"{Path(row['onnx']).name} {Path(row['vnnlib']).name}"
+            yield Case(name, folder / row["onnx"], partial(search, folder / row["vnnlib"]))
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

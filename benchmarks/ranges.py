@@ -6,7 +6,6 @@ It needs PyTorch and auto_LiRPA, which Clearance does not install. Tightness is 
 float64, and speed with it in float32, its default. Times are median CPU seconds with both models loaded.
 """
 
-import gzip
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
+from reference import images
 
 import clearance
 from clearance.arrays import Matrix
@@ -50,10 +50,9 @@ def peer(network: clearance.Network, dtype: Any) -> Callable[[Matrix], Matrix]:
 
 
 def boxes(data: Path, size: int, count: int) -> Iterator[Matrix]:
-    pixels = gzip.decompress((data / "mnist" / "t10k-images-idx3-ubyte.gz").read_bytes())
-    images, random = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 784), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     for index, radius in enumerate(np.geomspace(0.002, 0.1, count)):
-        centre = images[index] / 255 if size == 784 else random.uniform(-0.3, 0.5, size)
+        centre = images(data)[index].astype(float) if size == 784 else random.uniform(-0.3, 0.5, size)
         yield np.clip([centre - radius, centre + radius], 0 if size == 784 else -0.5, 1)
 
 

@@ -11,69 +11,26 @@ The exit status is 1 if any answer contradicts the reference or, for `agreement`
 """
 
 import argparse
-import csv
-import gzip
 import sys
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
+from reference import Row, ask, known_distortions, label, overlaps
 from threadpoolctl import threadpool_limits
 
 import clearance
-
-Row = dict[str, str]
-
-# The reference is over the reals and has seven digits.
-_PRECISION = 1e-6
-
-load = cache(clearance.load)
-
-
-@cache
-def images(data: Path) -> Any:
-    pixels = gzip.decompress((data / "mnist" / "t10k-images-idx3-ubyte.gz").read_bytes())
-    return np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 784) / np.float32(255)
-
-
-def ask(
-    question: Callable[..., Any], settings: argparse.Namespace, row: Row, solver: str, **more: Any
-) -> Any:
-    return question(
-        load(settings.data / row["model"]),
-        images(settings.data)[int(row["index"])],
-        norm=row["norm"],
-        target=int(row["target"]) if row["target"] else None,
-        domain=(0, 1),
-        solver=solver,
-        compare="none",
-        timeout=settings.timeout,
-        jobs=1,
-        **more,
-    )
-
-
-def overlaps(found: clearance.Distortion, row: Row) -> bool:
-    upper = found.upper if found.upper is not None else np.inf
-    # A witness need only flip the float32 model, which may differ from the real one by the rounding.
-    floor = float(row["lower"]) * (1 - _PRECISION) - found.rounding
-    return found.lower <= float(row["upper"]) * (1 + _PRECISION) and upper >= floor
-
-
-def label(row: Row) -> str:
-    model, target = Path(row["model"]).stem, row["target"] or "any"
-    return f"{model:17} L{row['norm']:3} {row['index']:>5} to {target:3} U={row['unstable']:3}"
 
 
 def agreement(settings: argparse.Namespace, rows: list[Row]) -> bool:
     agreed = dict.fromkeys(settings.solvers, 0)
     for row in rows:
         for solver in settings.solvers:
-            found = ask(clearance.min_distortion, settings, row, solver)
+            found = ask(clearance.min_distortion, settings.data, row, solver=solver, timeout=settings.timeout)
             agrees = found.status == "minimal" and overlaps(found, row)
             agreed[solver] += agrees
             bracket = f"{found.status} [{found.lower:.7g}, {found.upper or np.inf:.7g}]"
@@ -103,7 +60,7 @@ def speed(settings: argparse.Namespace, rows: list[Row]) -> bool:
     ratios: dict[str, list[float]] = {"proof": [], "search": []}
     is_right, unfinished = True, 0
     for row in rows:
-        proved = ask(clearance.min_distortion, settings, row, "auto").lower
+        proved = ask(clearance.min_distortion, settings.data, row).lower
         questions = {
             "proof": partial(clearance.certify, radius=proved, attack=False),
             "search": clearance.min_distortion,
@@ -111,7 +68,8 @@ def speed(settings: argparse.Namespace, rows: list[Row]) -> bool:
         line = label(row)
         for name, question in questions.items():
             (ours, first), (theirs, second) = (
-                timed(partial(ask, question, settings, row, solver)) for solver in ("auto", "scip")
+                timed(partial(ask, question, settings.data, row, solver=solver, timeout=settings.timeout))
+                for solver in ("auto", "scip")
             )
             for answer in (first, second):
                 is_right &= answer.status != "vulnerable" if name == "proof" else overlaps(answer, row)
@@ -141,8 +99,9 @@ def main() -> int:
     settings = parser.parse_args()
     suite, limits, every = (speed, (10, 60), 10) if settings.suite == "speed" else (agreement, (0, 20), 1)
     least, most = settings.unstable or limits
-    with (settings.data / "reference" / "min_distortion.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["model"].startswith("carlini") and row["lower"]]
+    rows = [
+        row for row in known_distortions(settings.data) if row["model"].startswith("carlini") and row["lower"]
+    ]
     rows = [row for row in rows if least <= int(row["unstable"]) <= most][:: settings.every or every]
     with threadpool_limits(1):
         return 0 if suite(settings, rows) else 1

@@ -9,7 +9,6 @@ Rotation goes up to 30 degrees. The exit status is 1 if the sweep finds a flip b
 """
 
 import argparse
-import gzip
 import sys
 import time
 from collections import Counter
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import reference
 from threadpoolctl import threadpool_limits
 
 import clearance
@@ -38,8 +38,7 @@ SHOWN = [[0.3], [-0.5], [0.3, -0.5], [2], [-1], [0.3], [20], [6, 3], [10, 8, 12]
 def images(data: Path, name: str) -> Any:
     if name == "cifar10":
         return np.load(data / "cifar10" / "test_200_images.npy")
-    pixels = gzip.decompress((data / "mnist" / "t10k-images-idx3-ubyte.gz").read_bytes())
-    return np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 28, 28) / np.float32(255)
+    return reference.images(data).reshape(-1, 28, 28)
 
 
 def problem_of(network: Any, image: Any, **options: Any) -> Any:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from clearance.api.certificates import Folder, prepare_folder, require_piecewise_linear, save_unsat
 from clearance.deadline import Deadline
+from clearance.encoders.translation import encoding_named
 from clearance.errors import InputError
 from clearance.network.loading import Source, load
 from clearance.network.model import Network
@@ -108,11 +109,9 @@ def deadline_for(timeout: float | None) -> Deadline:
 def search_options(
     solver: str, encoding: Encoding | str | None, attack: bool, seed: int, jobs: int | None
 ) -> SearchOptions:
-    if encoding is not None and encoding not in list(Encoding):
-        raise InputError(f"the encoding must be one of {', '.join(Encoding)}, not {encoding}")
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
-    encoding = Encoding(encoding) if encoding else None
+    encoding = encoding_named(encoding)
     check_pairing(solver, encoding)
     return SearchOptions(solver, encoding, attack, seed, threads=jobs or cpu_count())
 
