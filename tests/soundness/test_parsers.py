@@ -1,4 +1,4 @@
-"""The fuzzing targets, on their seeds and on odd files written by hand: each gives a result or a clear error."""
+"""The fuzzing targets, on their seeds and on odd files: each gives a result or a clear error."""
 
 import gzip
 import struct

@@ -1,0 +1,167 @@
+"""Random queries on one random model: each is put to Clearance, and its verdict to the oracles."""
+
+import tempfile
+from contextlib import ExitStack
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+
+import clearance
+from clearance.search import decision, dual_ascent, input_split, relu_split
+from clearance.search.relu_split import refinement
+from soundness.networks import random_specimen
+from soundness.oracles import Atom, Enumeration, Runtime, Smt, fold, least_levels, meets
+
+# A seed's family, and each family's oracle for `unsat`. ONNX Runtime replays every `sat`.
+FAMILIES = ["planar"] * 17 + ["dyadic"] * 2 + ["curved"]
+ORACLES = {"planar": "enumeration", "dyadic": "z3", "curved": "samples"}
+SEARCHES = {"auto": None, "simplex": relu_split, "input-split": input_split, "dual-ascent": dual_ascent}
+
+_QUERIES_PER_FORMULA, _SAMPLES, _SECONDS = 20, 64, 0.5
+# The share of levels that lie within rounding of the boundary, and of queries that ask for a certificate.
+_EDGES, _CERTIFIED = 0.005, 0.02
+
+
+class Outcome(NamedTuple):
+    seed: int
+    number: int
+    oracle: str
+    search: str
+    arithmetic: str
+    attack: bool
+    jobs: int
+    is_edge: bool
+    verdict: str
+    is_certified: bool
+    # Why the verdict is wrong, or empty.
+    fault: str
+
+
+def forcing(search):
+    """Give every query to one search, and make the simplex tighten bounds even on so small a model."""
+    stack = ExitStack()
+    if module := SEARCHES[search]:
+        stack.enter_context(patch.object(decision, "choose_search", lambda _: module.search))
+        stack.enter_context(patch.object(refinement, "_FIRST_ALLOWANCE", 1e-5))
+    return stack
+
+
+class Trial:
+    def __init__(self, seed):
+        self.seed, self.family = seed, FAMILIES[seed % len(FAMILIES)]
+        self.rng = rng = np.random.default_rng(seed)
+        self.samples = np.zeros((1, 3))
+        # A model with a constant output would make every query a tie.
+        while not np.ptp(self.samples[:, :3], axis=0).all():
+            self.specimen = specimen = random_specimen(rng, self.family)
+            self.runtime = Runtime(specimen.model)
+            shares = rng.uniform(-0.5, 1.5, (_SAMPLES, len(specimen.lower))).clip(0, 1)
+            shares = np.round(4 * shares) / 4 if self.family == "dyadic" else shares
+            self.samples = self.run(specimen.lower + shares * (specimen.upper - specimen.lower))
+        self.network = clearance.load(specimen.model)
+        x, y = clearance.variables(self.network)
+        self.box, self.variables = x.between(specimen.lower, specimen.upper), [*y, *x]
+        self.oracle = {"planar": Enumeration, "dyadic": Smt, "curved": lambda _: None}[self.family](specimen)
+        # About how far rounding moves an output.
+        self.noise = 2.0**-24 * (abs(self.samples[:, :3]).max() + 1e-20)
+        if self.family == "planar":
+            exact = self.oracle.table[:_SAMPLES]
+            self.noise += abs(self.run(exact[:, 3:])[:, :3] - np.tile(exact[:, :3], (2, 1))).max()
+
+    def run(self, points):
+        return self.runtime.values(np.clip(points, self.specimen.lower, self.specimen.upper))
+
+    def outcomes(self, count):
+        for number in range(count):
+            if number % _QUERIES_PER_FORMULA == 0:
+                formula = self._formula(self.rng.choice(4, p=[0.3, 0.45, 0.2, 0.05]))
+                lowest = self.oracle.lowest(formula) if self.family == "planar" else None
+                planted = (
+                    self.samples if lowest is None else np.vstack([self.samples, self.run([lowest[3:]])])
+                )
+                levels = least_levels(formula, planted)
+                least = levels.min() if lowest is None else least_levels(formula, lowest)
+            is_edge = self.rng.random() < _EDGES
+            level = self._level(least, levels, is_edge)
+            yield self._judged(number, formula, level, is_edge, least, planted[levels.argmin()])
+
+    def _formula(self, depth, kind=None):
+        rng = self.rng
+        if depth:
+            kind = kind or [all, any][rng.integers(2)]
+            inner = any if kind is all else all
+            return kind, [self._formula(each, inner) for each in (depth - 1, *rng.integers(depth, size=1))]
+        weights = np.zeros(len(self.variables))
+        # Enumeration follows the inputs' shadow only, so there no atom may read them.
+        chosen = rng.choice(len(weights) if self.family == "dyadic" else 3, rng.integers(1, 3), replace=False)
+        if self.specimen.model.graph.node[-1].op_type != "Identity":
+            chosen = chosen[:1]
+        weights[chosen] = rng.choice([-1, 1, 1, -1, 2], len(chosen))
+        return Atom(weights, float(np.float32(rng.choice(self.samples) @ weights)), bool(rng.integers(2)))
+
+    def _level(self, least, levels, is_edge):
+        rng, sign = self.rng, self.rng.choice([-1, 1])
+        if is_edge:
+            return float(rng.choice([levels.min(), least + sign * self.noise * 10 ** rng.uniform(-3, 2)]))
+        if self.family == "dyadic":
+            return float(least + sign * 2.0 ** rng.integers(-6, 3) * (rng.random() < 0.9))
+        gap = np.ptp(levels) * 10 ** rng.uniform(-3, 0) + 1000 * self.noise
+        return float(least + sign * (gap + 1e-4 * (self.family == "curved")))
+
+    def _property(self, formula, level):
+        def on_atom(atom):
+            first, *rest = (w * v for w, v in zip(atom.weights, self.variables, strict=True) if w)
+            total, limit = sum(rest, first), Fraction(atom.offset) + Fraction(level)
+            return total < limit if atom.strict else total <= limit
+
+        return self.box & fold(formula, on_atom, clearance.all_of, clearance.any_of)
+
+    def _judged(self, number, formula, level, is_edge, least, planted):
+        rng, is_curved = self.rng, self.family == "curved"
+        search = str(rng.choice([name for name in SEARCHES if not (is_curved and name == "simplex")]))
+        arithmetic = (
+            "float32" if is_curved or rng.random() < (0.1 if self.family == "dyadic" else 0.5) else "real"
+        )
+        attack, jobs = rng.random() < 0.15, 1 + int(rng.random() < 0.1)
+        settings = search, arithmetic, attack, jobs, is_edge
+        options = {"arithmetic": arithmetic, "attack": attack, "jobs": jobs, "timeout": _SECONDS}
+        property, fault, is_certified = self._property(formula, level), "", False
+        with forcing(search) as stack:
+            if rng.random() < _CERTIFIED and not is_curved:
+                options["certificates"] = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            try:
+                result = clearance.verify(self.network, property, **options)
+            except Exception as error:  # One crash must not end a long campaign.
+                return Outcome(self.seed, number, "none", *settings, "error", False, repr(error))
+            if result.certificate:
+                try:
+                    is_certified = bool(
+                        clearance.check(result.certificate, self.network, property, arithmetic=arithmetic)
+                    )
+                except clearance.CertificateError as error:
+                    fault = str(error)
+
+        # Whether the reals admit a point, or None where the oracle cannot tell.
+        truth = None
+        if self.family == "dyadic":
+            truth = self.oracle.is_satisfiable(formula, level)
+        elif self.family == "planar" and abs(level - least) > self.noise * 2.0**-12:
+            truth = bool(level > least)
+        if result.verdict == "sat":
+            point = result.witness["X"].ravel()
+            if not np.all((self.specimen.lower <= point) & (point <= self.specimen.upper)):
+                fault = "the witness is outside the box"
+            elif not all(meets(formula, level, values) for values in self.runtime.values([point])):
+                fault = "the witness does not replay"
+            elif arithmetic == "real" and truth is False:
+                fault = "sat, but the reals admit no point"
+        elif result.verdict == "unsat":
+            if truth:
+                fault = "unsat, but the reals admit a point"
+            elif arithmetic == "float32" and meets(formula, level, planted):
+                fault = f"unsat, but ONNX Runtime meets it at {planted[3:]}"
+        oracle = "samples" if truth is None else ORACLES[self.family]
+        return Outcome(self.seed, number, oracle, *settings, str(result.verdict), is_certified, fault)
