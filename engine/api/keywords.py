@@ -10,6 +10,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from inspect import getattr_static
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -94,6 +95,7 @@ class RunOptions:
     )
 
     @classmethod
+    @cache
     def entries(cls) -> list[Option[Any, Any]]:
         """The most particular first."""
         order = [name for owner in cls.__mro__ for name in vars(owner)]
@@ -247,6 +249,7 @@ class BoundsOptions(CertifyOptions):
                 raise InputError(f"{name} does not apply to output ranges; leave it out")
 
     @classmethod
+    @cache
     def entries(cls) -> list[Option[Any, Any]]:
         return [entry for entry in super().entries() if entry.name in FOR_BALLS + _FOR_MODELS + _FOR_SEARCHES]
 
