@@ -26,7 +26,7 @@ from clearance.search.relaxations import RELAXATIONS
 from clearance.search.task import Found, Task
 
 # Up to so many unstable neurons, a probe straight under the witness gets this share of the time.
-_FIRST_SHARES = ((130, 0.4), (400, 0.05))
+_FIRST_SHARES = ((200, 0.3), (500, 0.08))
 _FEW_INPUTS = 20
 # With no time-out the climb is planned as if there were this one, so that Ctrl-C still finds a good bracket.
 _PATIENCE = 120.0

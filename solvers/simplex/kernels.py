@@ -252,7 +252,7 @@ def _aim(columns: Columns, basis: Basis, work: Scratch, position: int) -> float:
 
 
 @_lean
-def _list_breakpoints(columns: Columns, basis: Basis, work: Scratch) -> None:
+def _list_breakpoints(columns: Columns, basis: Basis, work: Scratch, noise: float) -> None:
     """For each variable, the step at which it would change sides, and how much slope that takes away."""
     cost, change, ratio, drop = basis.cost, work.change, work.ratio, work.drop
     for variable in range(len(cost)):
@@ -264,11 +264,13 @@ def _list_breakpoints(columns: Columns, basis: Basis, work: Scratch) -> None:
         key, first, second = basis.key[pair], columns.vertices[pair, 0], columns.vertices[pair, 1]
         slack = columns.vertices[pair, 2]
         first, second = (slack if first == key else first), (slack if second == key else second)
-        # The key of a pair with a basic variable cannot move, so the step must end there.
+        # The key of a pair with a basic variable cannot move, so the step must end there, however small the
+        # pivot. One that is only noise from rounding the matrix would wreck the inverse.
         pinned = basis.position[first] >= 0 or basis.position[second] >= 0
+        least = noise if pinned else _PIVOT
         for vertex in (first, second):
             rate = change[key] - change[vertex]
-            if rate > _PIVOT and basis.width[vertex] > 0 and basis.position[vertex] < 0:
+            if rate > least and basis.width[vertex] > 0 and basis.position[vertex] < 0:
                 ratio[vertex] = max(cost[vertex] - cost[key], 0.0) / rate
                 drop[vertex] = UNLIMITED if pinned else rate
         if drop[first] > 0 and drop[second] > 0:
@@ -397,7 +399,7 @@ def _optimise(
 
     The last pivots gain little. A `hasty` call skips them once the point is good enough to choose a split by.
     """
-    greatest = 0.0
+    greatest, noise = 0.0, 2e-7 if columns.by_row_single.size else _PIVOT
     for pivots in range(limit):
         if basis.bound[0] > cutoff:
             return CUT_OFF, pivots
@@ -410,7 +412,7 @@ def _optimise(
         if hasty and urgency < 0.04 * greatest and _worst_excess(basis) < 1:
             return NEARLY, pivots
         slope = _aim(columns, basis, work, position)
-        _list_breakpoints(columns, basis, work)
+        _list_breakpoints(columns, basis, work, noise * np.sqrt(basis.norm[position]))
         entering, step, gain = _ratio_test(work, slope, basis.bound[1])
         if entering < 0:
             step, gain = _endless_step(work, slope, cutoff - basis.bound[0])

@@ -45,7 +45,7 @@ class Layout:
     row_scale: Vector
 
     @classmethod
-    def of(cls, program: Program, relaxed: int = 0) -> "Layout":
+    def of(cls, program: Program, relaxed: int = 0, *, precise: bool = False) -> "Layout":
         spans = program.upper - program.lower
         rows, count, pair_count = len(program.matrix), len(spans), len(program.pairs)
         matrix = program.matrix * spans
@@ -66,7 +66,7 @@ class Layout:
         slots, dense_count = np.argsort(order), int(is_dense.sum())
         by_row, singles = matrix[:, order[:dense_count]], matrix[:, order[dense_count:]]
         by_row_single = np.empty((0, 0), np.float32)
-        if by_row.size > _LARGE:
+        if by_row.size > _LARGE and not precise:
             by_row_single = np.ascontiguousarray(by_row, np.float32)
             lost = abs(by_row - by_row_single).sum(axis=1)
             by_row, least, most = by_row_single, least - lost, most + lost

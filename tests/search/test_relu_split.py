@@ -12,7 +12,7 @@ from clearance.query.robustness import Robustness
 from clearance.search.relu_split import refinement
 from clearance.search.relu_split.tightening import tighten_layers
 from clearance.search.task import Branch, Task
-from support.models import mlp, random_mlp
+from support.models import mlp, model, node, random_mlp
 from support.queries import stated
 
 
@@ -36,17 +36,17 @@ def test_a_deep_enough_tightening_finds_the_true_range(threads):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_restarts_and_threads_give_the_same_answer_and_a_proof_that_checks(jobs, monkeypatch, tmp_path):
-    model, x = random_mlp(5, [30, 30, 30, 30, 3]), np.zeros(30, np.float32)
-    plain = clearance.min_distortion(model, x, solver="simplex", compare="none", jobs=1)
+    network, x = random_mlp(5, [30, 30, 30, 30, 3]), np.zeros(30, np.float32)
+    plain = clearance.min_distortion(network, x, solver="simplex", compare="none", jobs=1)
     monkeypatch.setattr(refinement, "_FIRST_ALLOWANCE", 1e-4)
     monkeypatch.setattr("clearance.solvers.simplex.tree._BURST_WORK", 1e-4)
     found = clearance.min_distortion(
-        model, x, solver="simplex", compare="none", jobs=jobs, certificates=tmp_path
+        network, x, solver="simplex", compare="none", jobs=jobs, certificates=tmp_path
     )
     assert plain.status == found.status == "minimal"
     assert max(plain.lower, found.lower) <= min(plain.upper, found.upper)
     (certificate,) = tmp_path.iterdir()
-    assert clearance.check(certificate, model)
+    assert clearance.check(certificate, network)
 
 
 def test_choices_that_have_no_bearing_are_not_enumerated():
@@ -59,3 +59,23 @@ def test_choices_that_have_no_bearing_are_not_enumerated():
     ]
     query = stated(network, *free, "(or (>= Y[0] 0.01) (<= Y[0] -0.01))")
     assert clearance.verify(network, query, solver="simplex", attack=False, timeout=60).verdict == "unsat"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_depend_on_each_other_do_not_derail_the_simplex(seed):
+    # A max-pool's neurons are sums and differences of one another, which float32 pricing blurs into tiny pivots.
+    rng = np.random.default_rng(seed)
+    nodes = [
+        node("Conv", "x K", "z"),
+        node("Relu", "z", "h"),
+        node("MaxPool", "h", "p", kernel_shape=[2, 2], strides=[2, 2]),
+        node("Flatten", "p", "flat"),
+        node("Gemm", "flat W", "y"),
+    ]
+    pooling = model(
+        nodes, {"x": (1, 1, 8, 8)}, "y", {"K": rng.normal(size=(4, 1, 3, 3)), "W": rng.normal(size=(36, 2))}
+    )
+    found = clearance.min_distortion(
+        pooling, rng.random(64, np.float32) / 8, solver="simplex", compare="none", jobs=1
+    )
+    assert found.status == "minimal"

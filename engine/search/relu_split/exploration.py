@@ -75,7 +75,7 @@ class Exploration:
         before = tree.work
         burst = tree.advance(task.trace.fresh(NUMBERS_PER_BURST))
         self.work += tree.work - before
-        self.progress += burst.share
+        self.progress += burst.share * retry
         report_splits(task.trace, self.encoded, burst)
         if len(burst.leaves):
             multipliers, leaves = self.encoded.multipliers(burst.duals), branches_of(self.encoded, burst)
@@ -94,7 +94,8 @@ class Exploration:
     def _solve_afresh(self, task: Task, layout: Layout, burst: Burst, leaf: int) -> None:
         """The simplex closed this leaf and the check did not, so its inverse had drifted."""
         held = (burst.zeros[:, [leaf]] & [1, 2]) > 0
-        tree = Tree(layout).start(burst.leaves[leaf], cutoff=0, zeros=layout.program.pairs[held])
+        precise = Layout.of(layout.program, layout.columns.relaxed, precise=True)
+        tree = Tree(precise).start(burst.leaves[leaf], cutoff=0, zeros=layout.program.pairs[held])
         while tree.open_nodes:
             self._advance(task, tree, retry=False)
 
