@@ -7,7 +7,7 @@ import numpy as np
 import clearance
 
 bundled = files("clearance.models")
-net = clearance.load(bundled / "mlp_3x24_natural.onnx")
+net = clearance.load(bundled / "natural.onnx")
 digits, labels = np.load(bundled / "digits.npy"), np.load(bundled / "digit_labels.npy")
 
 # One input: a proved lower bound, and a witness just above it that fools the model.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_NETWORKS = {"mlp_3x24_natural.onnx": "trained normally", "mlp_3x24_pgd.onnx": "trained against attacks"}
+_NETWORKS = {"natural.onnx": "trained normally", "pgd.onnx": "trained against attacks"}
 _SHADES = " .:-=+*#%@"
 
 

@@ -66,7 +66,7 @@ _RECIPES = {
         Recipe(Defence.COMPLEMENT_ENTROPY, epochs=12),
         Recipe(Defence.PROTOTYPE, epochs=12),
         Recipe(Defence.DISTILLATION, epochs=24),
-        Recipe(Defence.LP_DUAL, epochs=8, radius=0.1, batch_size=50),
+        Recipe(Defence.LP_DUAL, epochs=6, radius=0.1, batch_size=50),
         Recipe(Defence.COLT, epochs=12, radius=0.1, steps=8),
     )
 }

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from clearance.models.training.chain import Chain, Layer
 
-# Exact bounds cost a pass for each unstable neuron. For a wider layer they are estimated from random projections.
+# Exact bounds cost a pass an unstable neuron. In a wider layer, random projections estimate them.
 WIDEST_EXACT = 128
 _PROJECTIONS = 50
 
@@ -76,7 +76,7 @@ class Zonotope:
         return centre - extent, centre + extent
 
     def extent(self, rows: Tensor, inputs: Tensor) -> Tensor:
-        """How far a row's product with a point can be from that with the centre. `rows[i]` is for `inputs[i]`."""
+        """How far each of `rows[i]` times a point can be from its centre, in the zonotope `inputs[i]`."""
 
         def chosen(values: Tensor) -> Tensor:
             return values.index_select(0, inputs)[:, None]

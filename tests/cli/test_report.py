@@ -27,7 +27,7 @@ def page(tmp_path_factory):
     onnx.save(largest_feature(), folder / "model.onnx")
     (folder / "table.csv").write_text(f"{MARKUP},b,c\n0.75,0.25,0\n")
     run("distortion", folder / "model.onnx", folder / "table.csv", "--out", folder / MARKUP)
-    digits = [bundled / "mlp_3x24_natural.onnx", bundled / "digits.npy", "--domain", 0, 1, "--select", "1:3"]
+    digits = [bundled / "natural.onnx", bundled / "digits.npy", "--domain", 0, 1, "--select", "1:3"]
     run("distortion", *digits, "--out", folder / "digits")
     folders = [folder / MARKUP, folder / "digits", FROZEN / "certify", FROZEN / "batch"]
     assert run("report", *folders, "--out", folder / "page.html").status == 0
