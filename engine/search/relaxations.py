@@ -70,13 +70,17 @@ class Relaxation:
                 bracket.proved(radius)
             return step, radius, margin
 
+        # LPs are dear, above all at radii that they cannot prove, so they creep up from the greedy bound.
+        stride = 1.15 if self.final_lp else 8.0
+        if self.final_lp:
+            RELAXATIONS["lp-greedy"].narrow(bracket, settings, deadline, trace)
         bracket.reason = Reason.RELAXATION
         at_centre, guess = problem.linear_estimate()
         if not at_centre > 0:
             return
         proved: tuple[float, float, float] = (-math.inf, 0.0, at_centre)
         failed: tuple[float, float, float] = (math.inf, math.inf, -math.inf)
-        last, radius = proved, min(max(guess / 2, bracket.lower), bracket.cap)
+        last, radius = proved, min(bracket.lower or guess / 2, bracket.cap)
         while failed[0] - proved[0] > 1 and proved[1] < bracket.cap and failed[1] > guess * 1e-12:
             step = int(min(max(math.ceil(math.log(radius) / unit), proved[0] + 1), failed[0] - 1))
             before, last = last, probe(step)
@@ -84,9 +88,10 @@ class Relaxation:
             # The secant through the last two probes, if it lands inside and they are closing in on zero.
             fall = (before[2] - last[2]) / (last[1] - before[1]) if last[1] != before[1] else 0.0
             radius = last[1] + last[2] / fall if 0 < fall < math.inf else math.nan
-            lowest, highest = max(proved[1], last[1] / 8), min(failed[1], last[1] * 8)
+            lowest, highest = max(proved[1], last[1] / 8), min(failed[1], last[1] * stride)
             if not (lowest <= radius <= highest and (before[1] == 0 or abs(last[2]) < 0.7 * abs(before[2]))):
-                radius = math.sqrt(lowest * highest)
+                radius = math.sqrt(lowest * highest) if failed[1] < math.inf else highest
+            stride *= 1.1
         if proved[1] >= bracket.cap:
             bracket.reason = Reason.RADIUS_CAP
 
@@ -100,7 +105,7 @@ def _lp_margin(task: Task, bounds: Bounds) -> float:
     for known, case in sorted(
         ((float(shortfall(case, least)[0]), case) for case in cases), key=lambda pair: pair[0]
     ):
-        if known >= margin:
+        if known >= margin or margin <= 0:
             break
         atoms = Branch(ROOT, bounds).asserting(case, ROOT).atom_neurons
         encoded = encode(reduced, atoms, exclusive=False)
