@@ -85,9 +85,7 @@ def measure(case: Case, keywords: dict[str, Any]) -> tuple[float, float] | None:
         if (checked.lower, checked.upper) != (getattr(answer, "lower", None), getattr(answer, "upper", None)):
             raise clearance.CertificateError("the certificate states another bracket")
         megabytes = Path(answer.certificate).stat().st_size / 1e6
-    print(
-        f"{case.name:<72} {searching:8.3f} {writing:8.3f} {checking:8.3f} {checked.leaves:9} {megabytes:8.2f}"
-    )
+    print(f"{case.name:<72} {searching:8.3f} {writing:8.3f} {checking:8.3f} {checked.leaves:9} {megabytes:8.2f}")
     return writing / searching, checking / searching
 
 
@@ -117,9 +115,7 @@ def main() -> int:
     print(f"{suite}: {len(cases)} cases, {len(ratios)} valid certificates, {rejected} rejected")
     if ratios:
         writing, checking = zip(*ratios, strict=True)
-        print(
-            f"writing adds {geometric_mean(writing) - 1:.1%} (geometric mean; at most {max(writing) - 1:.0%})"
-        )
+        print(f"writing adds {geometric_mean(writing) - 1:.1%} (geometric mean; at most {max(writing) - 1:.0%})")
         print(f"checking takes {geometric_mean(checking):.2f} times the search (at most {max(checking):.2f})")
     return 1 if rejected else 0
 

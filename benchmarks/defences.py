@@ -70,9 +70,7 @@ def measure(digits: Digits, arguments: argparse.Namespace) -> dict[str, Measured
             out=arguments.out / defence,
         )
         records = list(run)
-        radii = {
-            end: np.array([getattr(record, end) for record in records], float) for end in ("lower", "upper")
-        }
+        radii = {end: np.array([getattr(record, end) for record in records], float) for end in ("lower", "upper")}
         for method in (*ATTACKS, "clever"):
             values = [0 if record.upper == 0 else record.compare[method].value for record in records]
             radii[method] = np.array(values, float)
@@ -89,9 +87,7 @@ def print_row(*cells: object) -> None:
 
 def print_tables(results: dict[str, Measured]) -> None:
     least, most = (results[Defence.NATURAL].radii[end].mean() for end in ("lower", "upper"))
-    print_row(
-        "Defence", "Test accuracy", "Misclassified", "Still open", "Proved mean", "Witnessed mean", "Ratio"
-    )
+    print_row("Defence", "Test accuracy", "Misclassified", "Still open", "Proved mean", "Witnessed mean", "Ratio")
     print_row(*["---"] * 7)
     for name, result in results.items():
         statuses = [record.status for record in result.records]
@@ -142,11 +138,7 @@ def draw_claims(results: dict[str, Measured]) -> Figure:
 
 def draw_separation(results: dict[str, Measured], digits: Digits) -> Figure:
     """The last hidden layer's first two principal components, and its share of variance between classes."""
-    figure, images, labels = (
-        Figure((8, 7.5), layout="constrained"),
-        digits.images[:1000],
-        digits.labels[:1000],
-    )
+    figure, images, labels = (Figure((8, 7.5), layout="constrained"), digits.images[:1000], digits.labels[:1000])
     for axes, (name, result) in zip(figure.subplots(3, 3).flat, results.items(), strict=True):
         graph = result.network.graph
         features = graph.evaluate(images.T)[max(graph.activations)].T
@@ -164,11 +156,7 @@ def draw_separation(results: dict[str, Measured], digits: Digits) -> Figure:
 def draw_saliency(results: dict[str, Measured], digits: Digits) -> Figure:
     """The gradient of the label's lead over the mean score."""
     count = 5
-    figure, images, labels = (
-        Figure((9, 4.9), layout="constrained"),
-        digits.images[:count],
-        digits.labels[:count],
-    )
+    figure, images, labels = (Figure((9, 4.9), layout="constrained"), digits.images[:count], digits.labels[:count])
     grid = figure.subplots(count, 1 + len(results), subplot_kw={"xticks": [], "yticks": []})
     for axes, image in zip(grid[:, 0], images, strict=True):
         axes.imshow(image.reshape(28, 28), cmap="gray_r")

@@ -40,16 +40,11 @@ def known(settings: argparse.Namespace, options: dict[str, Any]) -> bool:
             results.append(found)
             ratio = found.lower / float(row["upper"])
             verdict = "" if overlaps(found, row) else "CONTRADICTS"
-            print(
-                f"{label(row)} {found.status:8} lower/known {ratio:.5f} {found.seconds:7.3f} s {verdict}",
-                flush=True,
-            )
+            print(f"{label(row)} {found.status:8} lower/known {ratio:.5f} {found.seconds:7.3f} s {verdict}", flush=True)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     minimal = sum(found.status == "minimal" for found in results)
     wrong = sum(not overlaps(found, row) for found, row in zip(results, rows, strict=True))
-    print(
-        f"{minimal} of {len(rows)} minimal, {wrong} contradictions, {seconds:.1f} s, peak {peak / 1024:.0f} MB"
-    )
+    print(f"{minimal} of {len(rows)} minimal, {wrong} contradictions, {seconds:.1f} s, peak {peak / 1024:.0f} MB")
     return not wrong
 
 
@@ -60,9 +55,7 @@ def _search(data: Path, options: dict[str, Any], row: Row) -> clearance.Distorti
 def published(settings: argparse.Namespace, options: dict[str, Any]) -> bool:
     folder = settings.data / "barrier"
     table = re.findall(
-        r"^\| (\w+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$",
-        (folder / "README.md").read_text(),
-        re.M,
+        r"^\| (\w+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$", (folder / "README.md").read_text(), re.M
     )
     inputs = np.load(folder / "ten_images.npy")[: settings.images]
     print("network, mean lower x 1000, seconds, minimal; the paper's LP-GREEDY, LP-LAST, LP-ALL and PGD")
@@ -75,11 +68,7 @@ def published(settings: argparse.Namespace, options: dict[str, Any]) -> bool:
                 np.mean([record.lower for record in found]),
                 sum(record.status == "minimal" for record in found),
             )
-            print(
-                f"{name:15} {1000 * mean:7.2f} {time.perf_counter() - start:6.1f} {minimal:2};",
-                *paper,
-                flush=True,
-            )
+            print(f"{name:15} {1000 * mean:7.2f} {time.perf_counter() - start:6.1f} {minimal:2};", *paper, flush=True)
     return True
 
 

@@ -50,9 +50,7 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 def radius(data: Path, row: Row, method: str, **options: Any) -> float:
     """NaN if the method finds none."""
     if METHODS[method].kind is Kind.ESTIMATE:
-        value = (
-            ask(clearance.min_distortion, data, row, method="interval", compare=method).compare[method].value
-        )
+        value = ask(clearance.min_distortion, data, row, method="interval", compare=method).compare[method].value
     else:
         found = ask(clearance.min_distortion, data, row, method=method, **options)
         value = found.lower if METHODS[method].kind is Kind.LOWER else found.upper
@@ -61,11 +59,9 @@ def radius(data: Path, row: Row, method: str, **options: Any) -> float:
 
 def untargeted(data: Path, model: str, norm: str, count: int) -> list[Row]:
     rows = known_distortions(data)
-    return [
-        row
-        for row in rows
-        if (row["model"], row["norm"], row["target"]) == (model, norm, "") and row["lower"]
-    ][:count]
+    return [row for row in rows if (row["model"], row["norm"], row["target"]) == (model, norm, "") and row["lower"]][
+        :count
+    ]
 
 
 def measured(data: Path, rows: list[Row], method: str) -> tuple[Any, float]:
@@ -83,9 +79,7 @@ def cell(radii: Any, rows: list[Row], seconds: float) -> str:
 
 def table(arguments: argparse.Namespace) -> bool:
     data = arguments.data
-    cases = {
-        name: untargeted(data, model, arguments.norm, arguments.inputs) for name, model in NETWORKS.items()
-    }
+    cases = {name: untargeted(data, model, arguments.norm, arguments.inputs) for name, model in NETWORKS.items()}
     cases = {name: rows for name, rows in cases.items() if rows}
     print("| Method |", " | ".join(f"{name} ({len(rows)})" for name, rows in cases.items()), "|")
     print("|---" * (len(cases) + 1) + "|")
@@ -106,14 +100,9 @@ def reference(arguments: argparse.Namespace) -> bool:
                 continue
             (radii, seconds), kind = measured(arguments.data, rows, method), METHODS[method].kind
             aim = "targeted" if is_targeted else "untargeted"
-            print(
-                f"{method:16}{family:8} L{norm:3} {aim:10} {len(rows):3} cases: {cell(radii, rows, seconds)}"
-            )
+            print(f"{method:16}{family:8} L{norm:3} {aim:10} {len(rows):3} cases: {cell(radii, rows, seconds)}")
             for row, value in zip(rows, radii, strict=True):
-                is_above, is_below = (
-                    value > float(row["upper"]),
-                    value < float(row["lower"] or 0) * (1 - _ROUNDING),
-                )
+                is_above, is_below = (value > float(row["upper"]), value < float(row["lower"] or 0) * (1 - _ROUNDING))
                 if (kind is Kind.LOWER and is_above) or (kind is Kind.UPPER and is_below):
                     print(f"  CONTRADICTS {label(row)}: {value}")
                     is_consistent = False
@@ -183,10 +172,7 @@ def in_torch(network: clearance.Network) -> Any:
         if isinstance(node, Affine):
             ((_, linear),) = node.terms
             layers.append(layer := torch.nn.Linear(*linear.shape[::-1]).requires_grad_(False))
-            layer.weight[:], layer.bias[:] = (
-                torch.tensor(linear.to_sparse().toarray()),
-                torch.tensor(node.bias),
-            )
+            layer.weight[:], layer.bias[:] = (torch.tensor(linear.to_sparse().toarray()), torch.tensor(node.bias))
         else:
             layers.append(torch.nn.ReLU())
     return torch.nn.Sequential(*layers).eval()
@@ -194,9 +180,7 @@ def in_torch(network: clearance.Network) -> Any:
 
 if __name__ == "__main__":
     commands = {"table": table, "reference": reference, "foolbox": foolbox}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("command", choices=commands)
     parser.add_argument("--norm", choices=["inf", "1"], default="inf")

@@ -64,9 +64,7 @@ def timed(work: Callable[[], Any]) -> float:
 
 def main(data: Path, count: int) -> None:
     torch.set_num_threads(1)
-    print(
-        "| Model | Most that an end is looser | Clearance ms | auto_LiRPA ms | Ratio |\n|---|---|---|---|---|"
-    )
+    print("| Model | Most that an end is looser | Clearance ms | auto_LiRPA ms | Ratio |\n|---|---|---|---|---|")
     for path in (path for pattern in MODELS for path in sorted(data.glob(pattern))):
         network, looser, times = clearance.load(path), -np.inf, []
         single, double = peer(network, torch.float32), peer(network, torch.float64)

@@ -34,13 +34,7 @@ def agreement(settings: argparse.Namespace, rows: list[Row]) -> bool:
             agrees = found.status == "minimal" and overlaps(found, row)
             agreed[solver] += agrees
             bracket = f"{found.status} [{found.lower:.7g}, {found.upper or np.inf:.7g}]"
-            print(
-                label(row),
-                f"{solver:6} {found.seconds:6.2f} s",
-                bracket,
-                "" if agrees else "DIFFERS",
-                flush=True,
-            )
+            print(label(row), f"{solver:6} {found.seconds:6.2f} s", bracket, "" if agrees else "DIFFERS", flush=True)
     for solver, count in agreed.items():
         print(f"{solver}: minimal and in agreement on {count} of {len(rows)}")
     return min(agreed.values()) == len(rows)
@@ -87,9 +81,7 @@ def speed(settings: argparse.Namespace, rows: list[Row]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("suite", choices=["agreement", "speed"])
     parser.add_argument("--solvers", nargs="+", default=["scip", "highs"])
@@ -99,9 +91,7 @@ def main() -> int:
     settings = parser.parse_args()
     suite, limits, every = (speed, (10, 60), 10) if settings.suite == "speed" else (agreement, (0, 20), 1)
     least, most = settings.unstable or limits
-    rows = [
-        row for row in known_distortions(settings.data) if row["model"].startswith("carlini") and row["lower"]
-    ]
+    rows = [row for row in known_distortions(settings.data) if row["model"].startswith("carlini") and row["lower"]]
     rows = [row for row in rows if least <= int(row["unstable"]) <= most][:: settings.every or every]
     with threadpool_limits(1):
         return 0 if suite(settings, rows) else 1

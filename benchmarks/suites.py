@@ -41,10 +41,7 @@ _TRIVIAL_MODEL = """<ir_version: 7, opset_import: ["" : 13]> g (float[1,2] x) =>
 <float[2,2] w = {1, 0, 0, 1}, float[2] b = {0, 0}> { z = Gemm(x, w, b)  h = Relu(z)  y = Gemm(h, w, b) }"""
 _TRIVIAL_QUERY = "\n".join(
     [f"(declare-const {name} Real)" for name in ("X_0", "X_1", "Y_0", "Y_1")]
-    + [
-        f"(assert ({bound}))"
-        for bound in (">= X_0 -1.0", "<= X_0 1.0", ">= X_1 -1.0", "<= X_1 1.0", ">= Y_0 5.0")
-    ]
+    + [f"(assert ({bound}))" for bound in (">= X_0 -1.0", "<= X_0 1.0", ">= X_1 -1.0", "<= X_1 1.0", ">= Y_0 5.0")]
 )
 
 
@@ -78,36 +75,24 @@ def instances_of(data: Path, family: str) -> list[Instance]:
 def run_clearance(instance: Instance, timeout: float, cores: int) -> Result:
     start = time.perf_counter()
     verdict = clearance.verify(instance.onnx, instance.vnnlib, timeout=timeout, jobs=cores).verdict
-    return Result(
-        verdict, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    )
+    return Result(verdict, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
 def run_peer(command: str, model: bytes, query: bytes, timeout: float) -> Result:
     with tempfile.TemporaryDirectory() as name:
-        files = {
-            "onnx": Path(name, "model.onnx"),
-            "vnnlib": Path(name, "query.vnnlib"),
-            "out": Path(name, "out"),
-        }
+        files = {"onnx": Path(name, "model.onnx"), "vnnlib": Path(name, "query.vnnlib"), "out": Path(name, "out")}
         files["onnx"].write_bytes(model)
         files["vnnlib"].write_bytes(query)
         words = [word.format(timeout=round(timeout), **files) for word in shlex.split(command)]
         with Path(name, "log").open("w+") as log:
             start = time.perf_counter()
-            process = subprocess.Popen(
-                words, cwd=name, stdout=log, stderr=subprocess.DEVNULL, start_new_session=True
-            )
+            process = subprocess.Popen(words, cwd=name, stdout=log, stderr=subprocess.DEVNULL, start_new_session=True)
             killer = threading.Timer(timeout, os.killpg, (process.pid, signal.SIGKILL))
             killer.start()
             _, process.returncode, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - start
             killer.cancel()
-        said = (
-            files["out"].read_text().partition("\n")[0]
-            if files["out"].exists()
-            else Path(log.name).read_text()
-        )
+        said = files["out"].read_text().partition("\n")[0] if files["out"].exists() else Path(log.name).read_text()
     verdicts = re.findall(r"^(unsat|sat)\b", said, re.M)
     return Result(verdicts[-1] if verdicts else "unknown", seconds, usage.ru_maxrss / 1024)
 
@@ -120,19 +105,12 @@ def side_by_side(settings: argparse.Namespace) -> tuple[Results, dict[str, float
     peers = dict(peer.split("=", 1) for peer in settings.peer) | ({"cold": _COLD} if settings.cold else {})
     trivial = onnx.parser.parse_model(_TRIVIAL_MODEL).SerializeToString(), _TRIVIAL_QUERY.encode()
     start_up = {
-        name: min(run_peer(command, *trivial, 120).seconds for _ in range(2))
-        for name, command in peers.items()
+        name: min(run_peer(command, *trivial, 120).seconds for _ in range(2)) for name, command in peers.items()
     }
     results: Results = defaultdict(dict)
     for family in settings.families:
-        chosen = [
-            case
-            for case in instances_of(settings.data, family)
-            if case.expected != "open" or not settings.known
-        ]
-        chosen = [
-            case for case in chosen if re.search(settings.match, f"{case.onnx.name} {case.vnnlib.name}")
-        ]
+        chosen = [case for case in instances_of(settings.data, family) if case.expected != "open" or not settings.known]
+        chosen = [case for case in chosen if re.search(settings.match, f"{case.onnx.name} {case.vnnlib.name}")]
         run_clearance(chosen[0], 1, settings.cores)
         for instance in chosen[:: settings.every]:
             results["clearance"][instance] = run_clearance(instance, settings.timeout, settings.cores)
@@ -152,18 +130,14 @@ def against_records(settings: argparse.Namespace) -> Results:
         else:
             cases = instances_of(settings.data, row["family"])
             names = (row["onnx"], row["vnnlib"])
-            instance = next(
-                case for case in cases if (case.onnx.name, case.vnnlib.name.removesuffix(".gz")) == names
-            )
+            instance = next(case for case in cases if (case.onnx.name, case.vnnlib.name.removesuffix(".gz")) == names)
         results[row["peer"]][instance] = Result(row["verdict"], float(row["solve_s"] or row["wall_s"]))
     warmed = set()
     for instance in dict.fromkeys(case for runs in results.values() for case in runs):
         run = prove_distortion if instance.family == "min_distortion" else None
         for timeout in (30,) if instance.family in warmed else (1, 30):
             results["clearance"][instance] = (
-                run(settings, instance, 2 * timeout)
-                if run
-                else run_clearance(instance, timeout, settings.cores)
+                run(settings, instance, 2 * timeout) if run else run_clearance(instance, timeout, settings.cores)
             )
         warmed.add(instance.family)
         show(instance, results)
@@ -174,20 +148,11 @@ def prove_distortion(settings: argparse.Namespace, instance: Instance, timeout: 
     """One L-inf proof at 0.999 of the known minimum, over the reals, as the peers were asked."""
     wanted = (instance.onnx.name, instance.vnnlib.name.split()[-1], "inf", "")
     rows = known_distortions(settings.data)
-    row = next(
-        row for row in rows if (Path(row["model"]).name, row["index"], row["norm"], row["target"]) == wanted
-    )
-    options = {
-        "radius": 0.999 * float(row["upper"]),
-        "arithmetic": "real",
-        "timeout": timeout,
-        "jobs": settings.cores,
-    }
+    row = next(row for row in rows if (Path(row["model"]).name, row["index"], row["norm"], row["target"]) == wanted)
+    options = {"radius": 0.999 * float(row["upper"]), "arithmetic": "real", "timeout": timeout, "jobs": settings.cores}
     start = time.perf_counter()
     status = ask(clearance.certify, settings.data, row, **options).status
-    return Result(
-        {"robust": "unsat", "vulnerable": "sat"}.get(status, "unknown"), time.perf_counter() - start
-    )
+    return Result({"robust": "unsat", "vulnerable": "sat"}.get(status, "unknown"), time.perf_counter() - start)
 
 
 def show(instance: Instance, results: Results) -> None:
@@ -196,15 +161,7 @@ def show(instance: Instance, results: Results) -> None:
         for name, own in results.items()
         if instance in own
     ]
-    print(
-        instance.onnx.name,
-        instance.vnnlib.name,
-        instance.expected,
-        *runs,
-        sep=" | ",
-        file=sys.stderr,
-        flush=True,
-    )
+    print(instance.onnx.name, instance.vnnlib.name, instance.expected, *runs, sep=" | ", file=sys.stderr, flush=True)
 
 
 def summarise(results: Results, start_up: dict[str, float]) -> int:
@@ -228,19 +185,13 @@ def summarise(results: Results, start_up: dict[str, float]) -> int:
         ratios = []
         for case in (case for case in ours if case.family == family and ours[case].verdict in _SOLVED):
             rivals = {
-                name: own[case]
-                for name, own in results.items()
-                if name not in ("clearance", "cold") and case in own
+                name: own[case] for name, own in results.items() if name not in ("clearance", "cold") and case in own
             }
-            times = [
-                run.seconds - start_up.get(name, 0) for name, run in rivals.items() if run.verdict in _SOLVED
-            ]
+            times = [run.seconds - start_up.get(name, 0) for name, run in rivals.items() if run.verdict in _SOLVED]
             if min(times, default=0) > 1:
                 ratios.append(min(times) / ours[case].seconds)
         if ratios:
-            print(
-                f"{family:19}{geometric_mean(ratios):.1f} times the fastest peer, on {len(ratios)} instances"
-            )
+            print(f"{family:19}{geometric_mean(ratios):.1f} times the fastest peer, on {len(ratios)} instances")
     return wrong_answers
 
 
@@ -257,9 +208,7 @@ def main() -> int:
     parser.add_argument("--cold", action="store_true")
     settings = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: settings.cores])
-    results, start_up = (
-        (against_records(settings), {}) if settings.families == ["recorded"] else side_by_side(settings)
-    )
+    results, start_up = (against_records(settings), {}) if settings.families == ["recorded"] else side_by_side(settings)
     for name, seconds in start_up.items():
         print(f"{name} starts in {seconds:.2f} s")
     return 1 if summarise(results, start_up) else 0

@@ -106,9 +106,7 @@ def measure(network: Any, inputs: Any, name: str, settings: argparse.Namespace) 
 
 def road_sign() -> Any:
     rows, columns = np.indices((32, 32))
-    image = np.where(
-        rows < 23, np.reshape([0.4, 0.6, 0.85], (3, 1, 1)), np.reshape([0.3, 0.55, 0.2], (3, 1, 1))
-    )
+    image = np.where(rows < 23, np.reshape([0.4, 0.6, 0.85], (3, 1, 1)), np.reshape([0.3, 0.55, 0.2], (3, 1, 1)))
     image[:, 15:29, 15:17] = 0.35
     image[:, np.hypot(rows - 11.5, columns - 15.5) < 8.5] = [[0.8], [0.1], [0.1]]
     image[:, 10:14, 10:22] = 0.95
@@ -143,9 +141,7 @@ def main() -> int:
     if settings.picture:
         draw(settings.data, settings.picture)
         return 0
-    print(
-        "| Data | Transform | Ends | Median s | Most s | Gap | Box | `crown` | `lower` | Over box | Flips |"
-    )
+    print("| Data | Transform | Ends | Median s | Most s | Gap | Box | `crown` | `lower` | Over box | Flips |")
     print("|---" * 11 + "|")
     for data in settings.sets:
         network = clearance.load(settings.data / MODELS[data])

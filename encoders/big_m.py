@@ -13,10 +13,6 @@ def encode(program: Program) -> Program:
     names = [builder.names[index] for index in value]
     active = builder.variables([f"{name}_on" for name in names], 0.0, 1.0, integer=True)
     top, bottom = program.upper[value], program.upper[cut]
-    builder.rows(
-        [f"{name}_if_off" for name in names], builder.sums((1.0, value), (-top, active)), -np.inf, 0.0
-    )
-    builder.rows(
-        [f"{name}_if_on" for name in names], builder.sums((1.0, cut), (bottom, active)), -np.inf, bottom
-    )
+    builder.rows([f"{name}_if_off" for name in names], builder.sums((1.0, value), (-top, active)), -np.inf, 0.0)
+    builder.rows([f"{name}_if_on" for name in names], builder.sums((1.0, cut), (bottom, active)), -np.inf, bottom)
     return builder.program(pairs=program.pairs[:0])

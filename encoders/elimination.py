@@ -53,9 +53,7 @@ def eliminate(bounds: Bounds, targets: Indices, deadline: Deadline) -> Reduced:
 
     block = max(16, _BLOCK_ENTRIES // max(node.size for node in graph.nodes))
     for activation in graph.activations:
-        first, stop = np.searchsorted(
-            neurons, [graph.neurons[activation].start, graph.neurons[activation].stop]
-        )
+        first, stop = np.searchsorted(neurons, [graph.neurons[activation].start, graph.neurons[activation].stop])
         for start in range(first, stop, block):
             deadline.check()
             rows = slice(start, min(start + block, stop))
@@ -69,13 +67,7 @@ def eliminate(bounds: Bounds, targets: Indices, deadline: Deadline) -> Reduced:
 
 
 def _substitute(
-    bounds: Bounds,
-    objective: Objective,
-    keep: Mask,
-    kept: Indices,
-    on_kept: Matrix,
-    offset: Vector,
-    slack: Vector,
+    bounds: Bounds, objective: Objective, keep: Mask, kept: Indices, on_kept: Matrix, offset: Vector, slack: Vector
 ) -> Matrix:
     """Walk back through stable neurons, filling in the last three arguments. Returns input coefficients."""
     graph = bounds.graph

@@ -220,9 +220,7 @@ class _Layers:
     def _affine(self, node: Affine, entries: Indices, names: list[str], error: Vector) -> Indices:
         builder, bias = self.builder, node.bias[entries]
         noise = np.full(len(entries), _ZERO)
-        noise[error > 0] = builder.variables(
-            _suffixed(np.array(names)[error > 0].tolist(), "error"), -1.0, 1.0
-        )
+        noise[error > 0] = builder.variables(_suffixed(np.array(names)[error > 0].tolist(), "error"), -1.0, 1.0)
         block = self._weights(node, entries, names[0]) + builder.sums((error, noise))
         values = builder.variables(names, *_outward(*activity(block, builder.lower, builder.upper, bias)))
         block = builder.widened(block) + builder.sums((-1.0, values))

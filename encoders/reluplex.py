@@ -66,9 +66,7 @@ class Moves:
         return Moves(self.origin, *parts, lengths[move, stretch], costs, budget)
 
     def point(self, values: Vector) -> Vector:
-        return self.origin + np.bincount(
-            self.inputs, self.signs * values[: len(self.signs)], len(self.origin)
-        )
+        return self.origin + np.bincount(self.inputs, self.signs * values[: len(self.signs)], len(self.origin))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +96,7 @@ class Encoded:
         return _forms(self.reduced, self.moves, neurons, len(self.program.lower))
 
 
-def encode(
-    reduced: Reduced, atoms: Indices, *, exclusive: bool = True, tangents: tuple[Vector, ...] = ()
-) -> Encoded:
+def encode(reduced: Reduced, atoms: Indices, *, exclusive: bool = True, tangents: tuple[Vector, ...] = ()) -> Encoded:
     """A program whose minimum is at most zero if these sorted atom neurons can all be so at once.
 
     An L2 ball is widened to a polytope, which leaves out any of the `tangents` that the ball does.
@@ -109,9 +105,7 @@ def encode(
     neurons = np.concatenate([kept, atoms])
     own = np.arange(len(kept))
     pairs = len(moves.room) + np.column_stack([own, own + len(kept)])
-    upper = np.concatenate(
-        [moves.room, np.maximum(bounds.upper[kept], 0), np.maximum(-bounds.lower[kept], 0)]
-    )
+    upper = np.concatenate([moves.room, np.maximum(bounds.upper[kept], 0), np.maximum(-bounds.lower[kept], 0)])
     lower, objective = np.zeros(len(upper)), np.zeros(len(upper))
 
     matrix, constants = _forms(reduced, moves, neurons, len(upper) + bool(len(atoms)))
@@ -121,9 +115,7 @@ def encode(
     if len(atoms):
         goals = slice(len(kept), None)
         # Wide enough never to bind, which would leave the simplex with no direction at its start.
-        reach = (
-            2 * float((abs(matrix[goals, :-1]) @ upper + abs(constants[goals]) + slack[goals]).max()) or 1.0
-        )
+        reach = 2 * float((abs(matrix[goals, :-1]) @ upper + abs(constants[goals]) + slack[goals]).max()) or 1.0
         lower, upper, objective = np.append(lower, -reach), np.append(upper, reach), np.append(objective, 1.0)
         matrix[goals, -1], row_lower[goals] = -1, -np.inf
     if moves.budget is not None:

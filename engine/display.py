@@ -78,11 +78,7 @@ def pictures(original: Matrix, witness: Matrix) -> dict[str, Matrix]:
         change = 1 - abs(change)[..., None] * np.where(change[..., None] > 0, [0.1, 0.6, 1], [1, 0.55, 0.3])
     else:
         change = (change + 1) / 2
-    return {
-        "original": (before - low) / (high - low),
-        "witness": (after - low) / (high - low),
-        "difference": change,
-    }
+    return {"original": (before - low) / (high - low), "witness": (after - low) / (high - low), "difference": change}
 
 
 def picture_address(picture: Matrix) -> str:

@@ -112,11 +112,7 @@ class Change:
         before, after = self.before, self.after
         is_number = isinstance(before, int | float) and isinstance(after, int | float)
         difference = f"{after - before:+.6g}" if is_number else ""  # type: ignore[operator]
-        return (
-            self.feature,
-            *("none" if value is None else str(value) for value in (before, after)),
-            difference,
-        )  # type: ignore[return-value]
+        return (self.feature, *("none" if value is None else str(value) for value in (before, after)), difference)  # type: ignore[return-value]
 
     def __str__(self) -> str:
         feature, before, after, difference = self.cells

@@ -20,9 +20,7 @@ for radius in (0.9 * result.lower, result.upper):
     print(f"At {radius:.4f}:", clearance.certify(net, digits[7], radius=radius, domain=(0, 1)).status)
 
 # Many inputs, on all cores, with two relaxations beside the exact answer.
-run = clearance.min_distortions(
-    net, digits[:4], labels=labels[:4], domain=(0, 1), compare=["interval", "crown"]
-)
+run = clearance.min_distortions(net, digits[:4], labels=labels[:4], domain=(0, 1), compare=["interval", "crown"])
 for record in run:
     print(f"{record.label} becomes {record.adversarial_label} at {record.upper:.4f}")
 print(run.summary)

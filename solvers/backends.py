@@ -19,11 +19,7 @@ class Feature(Flag):
     STRICT_ROWS = auto()
 
 
-_NEEDS = {
-    Encoding.RELUPLEX: Feature.EXCLUSIVE_PAIRS,
-    Encoding.BIG_M: Feature.INTEGERS,
-    Encoding.LP: Feature.NONE,
-}
+_NEEDS = {Encoding.RELUPLEX: Feature.EXCLUSIVE_PAIRS, Encoding.BIG_M: Feature.INTEGERS, Encoding.LP: Feature.NONE}
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,7 @@ class Backend:
 
 _BUILT_IN = (
     Backend("simplex", "clearance.solvers.own:solve", Feature.EXCLUSIVE_PAIRS, Encoding.RELUPLEX),
-    Backend(
-        "scip", "clearance.solvers.scip:solve", Feature.INTEGERS | Feature.EXCLUSIVE_PAIRS, Encoding.BIG_M
-    ),
+    Backend("scip", "clearance.solvers.scip:solve", Feature.INTEGERS | Feature.EXCLUSIVE_PAIRS, Encoding.BIG_M),
     Backend("highs", "clearance.solvers.highs:solve", Feature.INTEGERS, Encoding.BIG_M),
     Backend("z3", "clearance.solvers.z3:solve", ~Feature.NONE, Encoding.RELUPLEX, exact=True),
 )
@@ -71,9 +65,7 @@ def find_backend(name: str) -> Backend:
     try:
         loaded = offered[name].load()
     except Exception as error:  # Another package's import can raise anything.
-        raise SolverError(
-            f"the solver {name} cannot be loaded from {offered[name].value}: {error}"
-        ) from error
+        raise SolverError(f"the solver {name} cannot be loaded from {offered[name].value}: {error}") from error
     if not isinstance(loaded, Backend):
         raise SolverError(f"the solver {name} cannot be used: {offered[name].value} is not a Backend")
     return loaded

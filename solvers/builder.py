@@ -34,9 +34,7 @@ class Builder:
             self._integers = np.append(self._integers, added)
         return added
 
-    def rows(
-        self, names: Sequence[str], block: csr_array, lower: Vector | float, upper: Vector | float
-    ) -> Indices:
+    def rows(self, names: Sequence[str], block: csr_array, lower: Vector | float, upper: Vector | float) -> Indices:
         added = np.arange(len(names)) + len(self.row_names)
         self.row_names += names
         self._blocks.append(block)
@@ -77,9 +75,7 @@ class Builder:
         return replace(built, **changes)
 
 
-def activity(
-    block: csr_array, lower: Vector, upper: Vector, offset: Vector | float = 0.0
-) -> tuple[Vector, Vector]:
+def activity(block: csr_array, lower: Vector, upper: Vector, offset: Vector | float = 0.0) -> tuple[Vector, Vector]:
     """Limits on `block @ v + offset` over a box, widened to cover their own rounding."""
     positive, negative = block.maximum(0), block.minimum(0)
     margin = roundoff(block) * (abs(block) @ np.maximum(abs(lower), abs(upper)) + abs(offset))

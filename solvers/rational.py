@@ -58,9 +58,7 @@ class Substituted:
     def quiet_rows(self) -> list[Row]:
         """The rows with the noise at zero: fewer solutions."""
         noise = set(self.program.noise.tolist())
-        return [
-            row._replace(entries=[term for term in row.entries if term[0] not in noise]) for row in self.rows
-        ]
+        return [row._replace(entries=[term for term in row.entries if term[0] not in noise]) for row in self.rows]
 
     def coarse_rows(self) -> list[Row]:
         """The rows with short coefficients and no noise, widened by what that loses: more solutions."""
@@ -68,9 +66,7 @@ class Substituted:
         sizes = [Fraction(size) for size in np.maximum(abs(self.program.lower), abs(self.program.upper))]
         rows = []
         for entries, low, high in self.rows:
-            largest = max(
-                (abs(Fraction(weight)) * sizes[variable] for variable, weight in entries), default=0
-            )
+            largest = max((abs(Fraction(weight)) * sizes[variable] for variable, weight in entries), default=0)
             step, kept, lost = _power_of_two(largest) / 2**_BITS, [], Fraction(0)
             for variable, weight in entries:
                 grain = step / _power_of_two(sizes[variable])

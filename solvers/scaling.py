@@ -51,10 +51,7 @@ def normalised(program: Program) -> Scaled:
         row_lower=np.nextafter(program.row_lower - most, -np.inf),
         row_upper=np.nextafter(program.row_upper - least, np.inf),
     )
-    moved.row_lower[np.isinf(program.row_lower)], moved.row_upper[np.isinf(program.row_upper)] = (
-        -np.inf,
-        np.inf,
-    )
+    moved.row_lower[np.isinf(program.row_lower)], moved.row_upper[np.isinf(program.row_upper)] = (-np.inf, np.inf)
     is_linear = not (program.exclusive and len(program.pairs)) and not len(program.integers)
     return replace(_scaled(moved, 0, 0.0 if is_linear else _CLEARANCE), origin=origin)
 

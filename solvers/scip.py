@@ -58,9 +58,7 @@ def add_program(model: Any, program: Program, prefix: str = "") -> list[Any]:
 def _solve_linear(program: Program) -> Solution:
     """Straight to SCIP's LP solver: a presolved model no longer has the duals."""
     lp = pyscipopt.LP()
-    lp.addCols(
-        [[]] * len(program.lower), *(x.tolist() for x in (program.objective, program.lower, program.upper))
-    )
+    lp.addCols([[]] * len(program.lower), *(x.tolist() for x in (program.objective, program.lower, program.upper)))
     if len(program.row_lower):
         limits = np.clip([program.row_lower, program.row_upper], -lp.infinity(), lp.infinity())
         lp.addRows(list(program.entries()), *limits.tolist())

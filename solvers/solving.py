@@ -46,7 +46,5 @@ def _ask(backend: Backend, program: Program, deadline: Deadline, target: float) 
         and (solution.duals is None or np.shape(solution.duals) == program.row_lower.shape)
         and (solution.values is not None or solution.status in (Status.INFEASIBLE, Status.UNKNOWN))
     ):
-        raise SolverError(
-            f"the solver {backend.name} returned something other than a solution of its program"
-        )
+        raise SolverError(f"the solver {backend.name} returned something other than a solution of its program")
     return solution

@@ -16,9 +16,7 @@ def union(programs: Sequence[Program], shared: Sequence[str]) -> Program:
     """
     builder = Builder()
     if not programs:
-        builder.rows(
-            ["impossible"], builder.sums((1.0, builder.variables(["nothing"], 0.0, 0.0))), 1.0, np.inf
-        )
+        builder.rows(["impossible"], builder.sums((1.0, builder.variables(["nothing"], 0.0, 0.0))), 1.0, np.inf)
         return builder.program()
     places = [np.array([*map({n: i for i, n in enumerate(p.names)}.get, shared)], np.int64) for p in programs]
     common = builder.variables(
@@ -30,9 +28,7 @@ def union(programs: Sequence[Program], shared: Sequence[str]) -> Program:
     for number, (program, at) in enumerate(zip(programs, places, strict=True), 1):
         names, row_names = ([f"case{number}_{name}" for name in group] for group in program.all_names())
         variables, rows = builder.variables(names, program.lower, program.upper), program.sparse
-        block = csr_array(
-            (rows.data, variables[rows.indices], rows.indptr), (len(row_names), len(builder.names))
-        )
+        block = csr_array((rows.data, variables[rows.indices], rows.indptr), (len(row_names), len(builder.names)))
         numbers = builder.rows(row_names, block, program.row_lower, program.row_upper)
         option: list[int | Choice] = [_renumbered(choice, numbers.tolist()) for choice in program.choices]
         for sign, side in ((1.0, "above"), (-1.0, "below")):

@@ -28,9 +28,7 @@ def solve(program: Program, seconds: float, target: float) -> Solution:
     if answer != z3.sat:
         return Solution(Status.INFEASIBLE if answer == z3.unsat else Status.UNKNOWN)
     quiet = assertions_of(program, context, rows=system.quiet_rows())
-    terms = [
-        number(program.objective[at], context) * variables[at] for at in np.flatnonzero(program.objective)
-    ]
+    terms = [number(program.objective[at], context) * variables[at] for at in np.flatnonzero(program.objective)]
     objective = z3.Sum(number(0, context), *terms)
     goal = objective <= number(target, context) if target > -np.inf else False
     # Where the coarse copy has its solution, a true one is likely to be close.

@@ -105,9 +105,7 @@ class _Satisfiable(Question[Instance]):
         return replace(
             record,
             verdict=answer.verdict,
-            witness=np.concatenate([answer.witness[name].ravel() for name in inputs])
-            if answer.witness
-            else None,
+            witness=np.concatenate([answer.witness[name].ravel() for name in inputs]) if answer.witness else None,
             arithmetic=answer.arithmetic,
             evidence=answer.evidence,
             reason=answer.reason,
@@ -134,9 +132,7 @@ class BatchJob(Job[Instance]):
         search = search_options(options.solver, options.encoding, options.attack, options.seed, 1)
         choose_search(search)
         self._rows = read_instances(path)
-        self._indices = chosen(
-            options.select, len(self._rows), "--select", f"{path} lists", "instances"
-        ).tolist()
+        self._indices = chosen(options.select, len(self._rows), "--select", f"{path} lists", "instances").tolist()
         certificates = options.certificates and prepare_folder(options.certificates, search)
         self.question = question = _Satisfiable(
             path.parent.absolute(), search, options.arithmetic, options.output, {}, certificates
@@ -144,9 +140,7 @@ class BatchJob(Job[Instance]):
         if options.scheduler:
             files = {file for index in self._indices for file in self._rows[index].models.values()}
             question.models.update({file: question.loaded(file) for file in files})
-        arithmetic = (
-            f"{options.arithmetic} arithmetic" if options.arithmetic else "arithmetic as each query declares"
-        )
+        arithmetic = f"{options.arithmetic} arithmetic" if options.arithmetic else "arithmetic as each query declares"
         self.heading = f"{path.name}: solver {options.solver}, {arithmetic}."
 
     def __len__(self) -> int:

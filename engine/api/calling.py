@@ -17,16 +17,12 @@ Result = TypeVar("Result", covariant=True)
 
 
 class OfModelAndInputs(Protocol[First, Second, Keywords, Result]):
-    def __call__(
-        self, network: First, inputs: Second, *args: Keywords.args, **kwargs: Keywords.kwargs
-    ) -> Result: ...
+    def __call__(self, network: First, inputs: Second, *args: Keywords.args, **kwargs: Keywords.kwargs) -> Result: ...
 
 
 def with_keywords(
     options: Callable[Keywords, Options],
-) -> Callable[
-    [Callable[[First, Second, Options], Result]], OfModelAndInputs[First, Second, Keywords, Result]
-]:
+) -> Callable[[Callable[[First, Second, Options], Result]], OfModelAndInputs[First, Second, Keywords, Result]]:
     """Replace a function's last parameter by its class's keywords, for `help` and type checkers too."""
 
     def decorate(function: Callable[[First, Second, Options], Result]) -> Any:

@@ -89,9 +89,7 @@ def encode(
     encoding = encoding_named(encoding) or backend.encoding
     network = network if isinstance(network, Network) else load(network)
     if arithmetic not in (None, network.arithmetic, Arithmetic.REAL):
-        raise InputError(
-            f"the arithmetic of {network.name} must be {network.arithmetic} or real, not {arithmetic}"
-        )
+        raise InputError(f"the arithmetic of {network.name} must be {network.arithmetic} or real, not {arithmetic}")
     arithmetic = Arithmetic(arithmetic or network.arithmetic)
     size = network.graph.input_size
     low, high = _limits(lower, size, "lower"), _limits(upper, size, "upper")
@@ -107,9 +105,7 @@ def encode(
         # The caller's values are real numbers, which are rounded on their way into the model.
         dtype = np.dtype(arithmetic.value)
         region = Region(rounded_down(low, dtype), -rounded_down(-high, dtype))
-        cast = float(unit_roundoff(dtype.name)) * np.maximum(abs(low), abs(high)) + float(
-            underflow(dtype.name)
-        )
+        cast = float(unit_roundoff(dtype.name)) * np.maximum(abs(low), abs(high)) + float(underflow(dtype.name))
     box = list(zip(low.tolist(), high.tolist(), cast.tolist(), strict=True))
 
     graph, outputs = _with_outputs(network, logits)
@@ -207,9 +203,7 @@ def _into_scip(model: Any, program: Program, given: list[Any] | None, box: _Box)
 
     from clearance.solvers.scip import add_program
 
-    if not all(
-        isinstance(item, Real) or (isinstance(item, Expr) and item.degree() <= 1) for item in given or []
-    ):
+    if not all(isinstance(item, Real) or (isinstance(item, Expr) and item.degree() <= 1) for item in given or []):
         raise InputError("`inputs` must hold numbers, or variables or linear expressions of the SCIP model")
     if model.getStageName() != "PROBLEM":
         raise InputError("the SCIP model has been solved: call its freeTransform() before adding to it")

@@ -104,9 +104,7 @@ def bounded(graph: Graph, region: Region, arithmetic: Arithmetic) -> Bounds:
     try:
         return propagate(Bounds.unknown(graph, region, arithmetic), Deadline())
     except PossibleOverflow:
-        raise InputError(
-            "the model may overflow on these inputs, so it has no encoding: narrow them"
-        ) from None
+        raise InputError("the model may overflow on these inputs, so it has no encoding: narrow them") from None
 
 
 def _encoded(compiler: Compiler, query: Query, *, optional: bool) -> layered.Layered:

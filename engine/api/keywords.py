@@ -64,25 +64,19 @@ class RunOptions:
     """What every command that works through many cases takes."""
 
     output: Option[str, str | None] = Option(str, "NAME", "The tensor to take as the model's output.")
-    solver: Option[str, str] = Option(
-        str, "auto|simplex|scip|highs|z3", "What decides the hard cases.", "auto"
-    )
+    solver: Option[str, str] = Option(str, "auto|simplex|scip|highs|z3", "What decides the hard cases.", "auto")
     encoding: Option[str, Encoding | None] = Option(
         parse.word(Encoding), "|".join(Encoding), "How ReLUs are written. Default: the solver's own."
     )
     arithmetic: Option[str, Arithmetic | None] = Option(
-        parse.word(Arithmetic),
-        "|".join(Arithmetic),
-        "What a proof holds for. Default: the declared element type.",
+        parse.word(Arithmetic), "|".join(Arithmetic), "What a proof holds for. Default: the declared element type."
     )
     attack: Option[bool, bool] = Option(bool, "", "Decide by the complete search alone.", True)
     seed: Option[int, int] = Option(parse.whole(0), "N", "Seeds the attacks.", 0)
     budget: Option[Number, float | None] = Option(
         parse.seconds, "SECONDS", "Time for the whole run. Easy cases go first.", may_change=True
     )
-    jobs: Option[int, int | None] = Option(
-        parse.whole(1), "N", "Cores to use. Default: all.", may_change=True
-    )
+    jobs: Option[int, int | None] = Option(parse.whole(1), "N", "Cores to use. Default: all.", may_change=True)
     scheduler: Option[str, str | None] = Option(str, "ADDRESS", "Work on this Dask cluster.", may_change=True)
     out: Option[str | os.PathLike[str], Path | None] = Option(
         Path, "DIR", "Keep records and witnesses here. The same command again resumes.", may_change=True
@@ -99,10 +93,7 @@ class RunOptions:
     def entries(cls) -> list[Option[Any, Any]]:
         """The most particular first."""
         order = [name for owner in cls.__mro__ for name in vars(owner)]
-        return [
-            getattr_static(cls, name)
-            for name in sorted((entry.name for entry in fields(cls)), key=order.index)
-        ]
+        return [getattr_static(cls, name) for name in sorted((entry.name for entry in fields(cls)), key=order.index)]
 
     def identity(self) -> dict[str, Any]:
         fixed = {entry.name: getattr(self, entry.name) for entry in self.entries() if not entry.may_change}
@@ -124,9 +115,7 @@ class RobustnessOptions(RunOptions):
     Labels, columns, limits and features `may_change` in spelling only: see `Problems.identity`.
     """
 
-    norm: Option[str | float, Norm] = Option(
-        parse.word(Norm), "|".join(Norm), "How a change is measured.", "inf"
-    )
+    norm: Option[str | float, Norm] = Option(parse.word(Norm), "|".join(Norm), "How a change is measured.", "inf")
     transform: Option[str, str | None] = Option(
         str.lower,
         "NAME",
@@ -172,10 +161,7 @@ class RobustnessOptions(RunOptions):
         may_change=True,
     )
     domain: Option[Sequence[ArrayLike], tuple[tuple[float, ...], tuple[float, ...]] | None] = Option(
-        parse.interval,
-        "LO HI",
-        "The valid range of inputs. Default: 0 1 for images, else none.",
-        may_change=True,
+        parse.interval, "LO HI", "The valid range of inputs. Default: 0 1 for images, else none.", may_change=True
     )
     scale: Option[Number, float | None] = Option(
         parse.positive, "S", "Multiplies the stored values. Default: 1/255 for images.", may_change=True
@@ -192,20 +178,14 @@ class RobustnessOptions(RunOptions):
     features: Option[str | int | slice | Iterable[int], Selection | None] = Option(
         parse.selection, "2,5,10:20", "Flat indices that may change. Default: all.", may_change=True
     )
-    method: Option[str, str] = Option(
-        str.lower, "M", "exact, a relaxation such as crown, or an attack.", "exact"
-    )
+    method: Option[str, str] = Option(str.lower, "M", "exact, a relaxation such as crown, or an attack.", "exact")
     compare: Option[str | Iterable[str], tuple[str, ...] | None] = Option(
-        parse.names,
-        "M,M|all|none",
-        "Further methods to set beside the answer. Default: crown for distortion.",
+        parse.names, "M,M|all|none", "Further methods to set beside the answer. Default: crown for distortion."
     )
     masking: Option[bool, bool] = Option(
         bool, "", "With distortion: check for gradient masking, for `clearance report`.", False
     )
-    tolerance: Option[Number, float] = Option(
-        parse.positive, "T", "Relative width at which a search stops.", 1e-3
-    )
+    tolerance: Option[Number, float] = Option(parse.positive, "T", "Relative width at which a search stops.", 1e-3)
     timeout: Option[Number, float] = Option(
         parse.seconds, "SECONDS", "Time for each input and method, or inf.", 60, may_change=True
     )
@@ -218,9 +198,7 @@ class RobustnessOptions(RunOptions):
 
 @dataclass
 class CertifyOptions(RobustnessOptions):
-    radius: Option[Number, float | None] = Option(
-        parse.amount, "R", "The largest change, such as 0.03 or 8/255."
-    )
+    radius: Option[Number, float | None] = Option(parse.amount, "R", "The largest change, such as 0.03 or 8/255.")
 
 
 FOR_BALLS = ("radius", "norm", "domain", "schema", "features", "scale", "select", "columns", "label_column")

@@ -187,9 +187,7 @@ class Problems:
 
     def _check_class(self, option: str, number: int) -> None:
         if number >= self._classes:
-            raise InputError(
-                f"{option} {number}: the classes of {self.model.name} are 0 to {self._classes - 1}"
-            )
+            raise InputError(f"{option} {number}: the classes of {self.model.name} are 0 to {self._classes - 1}")
 
     def _scaled(self, values: Matrix) -> Matrix:
         # Dividing by 255 is how images are scaled, and multiplying by 1/255 can round differently.
@@ -214,12 +212,9 @@ class Problems:
             shown = "NaN" if np.isnan(value) else str(value)
             where = f"{self.inputs.name}: feature {name} of input {indices[row]} is {shown}"
             if not np.isfinite(value):
-                raise InputError(
-                    f"{where} in {self._dtype}; correct it, or leave that input out with --select"
-                )
+                raise InputError(f"{where} in {self._dtype}; correct it, or leave that input out with --select")
             raise InputError(
-                f"{where}, outside the domain {lower[feature]:g} to {upper[feature]:g}; "
-                "check --domain and --scale"
+                f"{where}, outside the domain {lower[feature]:g} to {upper[feature]:g}; check --domain and --scale"
             )
 
     def _pair(self, selected: Indices, targets: tuple[int, ...] | str | None) -> tuple[Indices, Indices]:
@@ -232,9 +227,7 @@ class Problems:
             labels = self._labels[selected]
         else:
             points = (point for _, rows in self.inputs.blocks(selected) for point in self._points(rows))
-            labels = np.array(
-                [self._criterion.predicted(scores_at(self._network, point)) for point in points]
-            )
+            labels = np.array([self._criterion.predicted(scores_at(self._network, point)) for point in points])
         rows, columns = np.nonzero(labels[:, None] != classes)
         if not len(rows):
             raise InputError(f"--target {classes[0]} is the label already; choose another class")
@@ -271,9 +264,7 @@ def _loaded(model: Network | Source, output: str | None) -> Network:
 def _criterion(network: Network, options: RobustnessOptions) -> Criterion:
     port, threshold = network.outputs[0], options.threshold
     if len({entry.dtype for entry in network.inputs}) > 1:
-        raise ModelError(
-            f"{network.name}: its inputs differ in type; state the question for `verify` instead"
-        )
+        raise ModelError(f"{network.name}: its inputs differ in type; state the question for `verify` instead")
     if len(network.outputs) > 1:
         names = ", ".join(entry.name for entry in network.outputs)
         raise ModelError(f"{network.name} has the outputs {names}; pick the class scores with --output")
@@ -293,13 +284,10 @@ def _criterion(network: Network, options: RobustnessOptions) -> Criterion:
             raise InputError(f"--threshold {threshold:g}: {network.name} gives probabilities, from 0 to 1")
     elif port.size == 1:
         raise ModelError(
-            f"{network.name} has one output, so no class can overtake another; "
-            "give --threshold or --max-change"
+            f"{network.name} has one output, so no class can overtake another; give --threshold or --max-change"
         )
     if port.size not in port.shape:
-        raise ModelError(
-            f"{network.name}: its output {port.shape} is not one score for each class; see --output"
-        )
+        raise ModelError(f"{network.name}: its output {port.shape} is not one score for each class; see --output")
     return Criterion(options.margin or 0.0, threshold)
 
 
@@ -309,8 +297,7 @@ def _scale(inputs: Inputs, selected: Indices, options: RobustnessOptions) -> flo
     if options.scale is not None:
         if options.scale >= 255 and (is_bytes or _look_like_pixels(inputs, selected)):
             raise InputError(
-                f"{inputs.name}: --scale multiplies the stored 8-bit values; "
-                "give 1/255 for 0 to 1, or 1 to keep them"
+                f"{inputs.name}: --scale multiplies the stored 8-bit values; give 1/255 for 0 to 1, or 1 to keep them"
             )
         return options.scale
     if inputs.white:
@@ -354,7 +341,5 @@ def _rounded_up(values: Vector, dtype: np.dtype[Any]) -> Vector:
 
 def arithmetic_of(network: Network, asked: Arithmetic | None) -> Arithmetic:
     if asked not in (None, Arithmetic.REAL, network.arithmetic):
-        raise InputError(
-            f"--arithmetic {asked}: {network.name} computes in {network.arithmetic}; give that, or real"
-        )
+        raise InputError(f"--arithmetic {asked}: {network.name} computes in {network.arithmetic}; give that, or real")
     return asked or network.arithmetic

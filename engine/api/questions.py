@@ -19,15 +19,7 @@ from clearance.proof.models import Model
 from clearance.proof.recording import Recorder
 from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
-from clearance.records import (
-    Certification,
-    CertifyStatus,
-    Distortion,
-    DistortionStatus,
-    Evidence,
-    Kind,
-    Reason,
-)
+from clearance.records import Certification, CertifyStatus, Distortion, DistortionStatus, Evidence, Kind, Reason
 from clearance.runs.job import Job, Key, Question
 from clearance.runs.summaries import CertifySummary, DistortionSummary
 from clearance.search.driver import certify_radius, minimal_distortion
@@ -63,9 +55,7 @@ class _RobustnessQuestion(Question[R], Generic[R]):
         )
 
     @abstractmethod
-    def _improve(
-        self, problem: Robustness, settings: Settings, earlier: R | None, trace: Trace | None
-    ) -> R: ...
+    def _improve(self, problem: Robustness, settings: Settings, earlier: R | None, trace: Trace | None) -> R: ...
 
     def _nothing_known(self, case: Case) -> dict[str, Any]:
         return {
@@ -89,9 +79,7 @@ class _HowFar(_RobustnessQuestion[Distortion]):
     def _improve(
         self, problem: Robustness, settings: Settings, earlier: Distortion | None, trace: Trace | None
     ) -> Distortion:
-        kept = (
-            {name: result for name, result in earlier.compare.items() if result.finished} if earlier else {}
-        )
+        kept = {name: result for name, result in earlier.compare.items() if result.finished} if earlier else {}
         left = tuple(name for name in settings.compare if name not in kept)
         record = minimal_distortion(problem, replace(settings, compare=left), trace)
         results = {**(earlier.compare if earlier else {}), **record.compare}
@@ -246,9 +234,7 @@ def _settings(options: RobustnessOptions, usually_compared: tuple[str, ...]) -> 
     if METHODS[options.method].kind is Kind.ESTIMATE:
         raise InputError(f"--method {options.method}: an estimate proves nothing; give it to --compare")
     search = search_options(options.solver, options.encoding, options.attack, options.seed, 1)
-    search = replace(
-        search, steps=options.steps, restarts=options.restarts, relax_layers=options.relax_layers
-    )
+    search = replace(search, steps=options.steps, restarts=options.restarts, relax_layers=options.relax_layers)
     choose_search(search)
     if options.norm is Norm.L2 and options.solver not in ("auto", "simplex"):
         raise InputError(

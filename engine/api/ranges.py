@@ -54,9 +54,7 @@ def output_bounds(
 class BoundsJob:
     """Checks everything when it is made, and works as it is iterated."""
 
-    def __init__(
-        self, model: Network | Source, data: Data | None, options: BoundsOptions, ends: Any = None
-    ) -> None:
+    def __init__(self, model: Network | Source, data: Data | None, options: BoundsOptions, ends: Any = None) -> None:
         if sum(given is not None for given in (data, options.box, ends)) != 1:
             raise InputError("bounds needs one region: give either a box, or inputs and a radius")
         if options.method not in ("exact", *RELAXATIONS):
@@ -65,10 +63,7 @@ class BoundsJob:
         search = search_options(options.solver, options.encoding, options.attack, options.seed, threads)
         choose_search(search)
         self._settings = Settings(
-            search=search,
-            method=options.method,
-            tolerance=options.tolerance,
-            timeout=finite_or_none(options.timeout),
+            search=search, method=options.method, tolerance=options.tolerance, timeout=finite_or_none(options.timeout)
         )
         if isinstance(model, Network) and options.output not in (None, model.outputs[0].name):
             model = replace(load(model.runtime.content, output=options.output), name=model.name)
@@ -85,9 +80,7 @@ class BoundsJob:
             where = f"norm {options.norm}, radius {options.radius:g}, domain {problems.domain_words}"
         self.count = 1 if self._problems is None else len(self._problems)
         self._combinations = _combinations(options.combinations, self._network)
-        self.heading = (
-            f"{self._network.name}: {where}, method {options.method}, {self._arithmetic} arithmetic."
-        )
+        self.heading = f"{self._network.name}: {where}, method {options.method}, {self._arithmetic} arithmetic."
 
     def __iter__(self) -> Iterator[Ranges]:
         if self._problems is None:
@@ -124,9 +117,7 @@ def _box(model: Network, options: BoundsOptions, ends: Any) -> Matrix:
     is_held = abs(box).max(axis=0) <= np.finfo(model.inputs[0].dtype).max
     for at in np.flatnonzero(~(is_held & (box[0] <= box[1])))[:1]:
         remedy = "give the lower end first" if is_held[at] else "give finite ends"
-        raise InputError(
-            f"{name}: input {at} (counted from 0) is from {box[0, at]:g} to {box[1, at]:g}; {remedy}"
-        )
+        raise InputError(f"{name}: input {at} (counted from 0) is from {box[0, at]:g} to {box[1, at]:g}; {remedy}")
     return box.astype(np.float64)
 
 
@@ -135,10 +126,7 @@ def _box_of_property(model: Network, path: Path) -> Matrix:
         np.array([query.region.lower, query.region.upper]).tobytes()
         for query in prepare(model, path, Arithmetic.REAL).queries()
     }
-    if (
-        len(boxes) != 1
-        or (box := np.frombuffer(boxes.pop()).reshape(2, -1)).shape[1] != model.graph.input_size
-    ):
+    if len(boxes) != 1 or (box := np.frombuffer(boxes.pop()).reshape(2, -1)).shape[1] != model.graph.input_size:
         raise InputError(f"{path}: its inputs do not lie in one plain box; give the box as a table")
     return box
 
@@ -147,9 +135,7 @@ def _within(box: Matrix, dtype: np.dtype[Any], arithmetic: Arithmetic) -> tuple[
     """Witnesses lie in the box if the model's type has a value there. Proofs cover what it is cast to."""
     nearest, inner = box.astype(dtype), np.array([-rounded_down(-box[0], dtype), rounded_down(box[1], dtype)])
     lower, upper = np.where(inner[0] <= inner[1], inner, nearest)
-    space = Neighbourhood(
-        (lower / 2 + upper / 2).astype(dtype).astype(np.float64), lower, upper, Norm.INF, dtype
-    )
+    space = Neighbourhood((lower / 2 + upper / 2).astype(dtype).astype(np.float64), lower, upper, Norm.INF, dtype)
     covered = box if arithmetic is Arithmetic.REAL else np.vstack([box, nearest])
     return space, np.inf, Region(covered.min(axis=0), covered.max(axis=0))
 

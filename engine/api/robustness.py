@@ -23,9 +23,7 @@ def min_distortion(network: Network | Source, inputs: Data, options: RobustnessO
 
     At the time-out, or on Ctrl-C, it returns the best bracket that it has.
     """
-    return _only(
-        start(DistortionJob(Problems(network, inputs, options), options), options), "min_distortions"
-    )
+    return _only(start(DistortionJob(Problems(network, inputs, options), options), options), "min_distortions")
 
 
 @with_keywords(RobustnessOptions)
@@ -48,8 +46,6 @@ def certify_all(network: Network | Source, inputs: Data, options: CertifyOptions
 
 def _only(run: Run[R], plural: str) -> R:
     if len(run) > 1:
-        raise InputError(
-            f"these inputs and targets make {len(run):,} cases; use clearance.{plural} for several"
-        )
+        raise InputError(f"these inputs and targets make {len(run):,} cases; use clearance.{plural} for several")
     with run:
         return next(run)

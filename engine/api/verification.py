@@ -55,14 +55,10 @@ class Verification:
     def meaning(self) -> str:
         """The verdict in plain words. A query states the violation, which is easy to get backwards."""
         if self.verdict is Verdict.SAT:
-            found = (
-                "An input meets every assertion. If the query states a violation, this is a counterexample."
-            )
+            found = "An input meets every assertion. If the query states a violation, this is a counterexample."
             return f"{found} {self.note}" if self.note else found
         if self.vacuous:
-            return (
-                "This is vacuous: no input meets the constraints on the inputs, so the model was not tested."
-            )
+            return "This is vacuous: no input meets the constraints on the inputs, so the model was not tested."
         if self.verdict is Verdict.UNSAT:
             return (
                 f"No input meets every assertion, in {self.arithmetic} arithmetic "

@@ -55,9 +55,7 @@ def descend(
     return np.asarray(np.clip(best, query.region.lower[:, None], query.region.upper[:, None]))
 
 
-def _most_promising(
-    query: Query, goals: tuple[Formula, ...], scale: float, deadline: Deadline
-) -> tuple[Formula, ...]:
+def _most_promising(query: Query, goals: tuple[Formula, ...], scale: float, deadline: Deadline) -> tuple[Formula, ...]:
     """The goals in order of how much of the way to each a short descent covers."""
     centre = query.region.centre.astype(working_type(query))[:, None]
     with np.errstate(all="ignore"):
@@ -75,13 +73,7 @@ class _Descent:
     """The step of `walk`, with what it carries from one to the next."""
 
     def __init__(
-        self,
-        query: Query,
-        goals: tuple[Formula, ...],
-        points: Matrix,
-        steps: int,
-        head_start: int,
-        blur: Vector | None,
+        self, query: Query, goals: tuple[Formula, ...], points: Matrix, steps: int, head_start: int, blur: Vector | None
     ) -> None:
         self.landscape = Landscape(query.graph, goals, points.shape[1])
         self._region, self._steps, self._head_start, self._blur = query.region, steps, head_start, blur

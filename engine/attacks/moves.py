@@ -33,9 +33,7 @@ def moved(
     `as_far_as_possible` takes the wishes as directions, and goes to where they have the most effect.
     """
     if power == np.inf:
-        moves = (
-            np.sign(wishes) * radii if as_far_as_possible else np.minimum(np.maximum(wishes, -radii), radii)
-        )
+        moves = np.sign(wishes) * radii if as_far_as_possible else np.minimum(np.maximum(wishes, -radii), radii)
         return np.asarray(np.minimum(np.maximum(origins + moves, lower), upper), wishes.dtype)
     moves = wishes.T.copy()
     below, above = (np.ascontiguousarray(room.T, moves.dtype) for room in (origins - lower, upper - origins))
@@ -44,9 +42,7 @@ def moved(
 
 
 @kernel(fast=True)
-def _shorten(
-    moves: Matrix, below: Matrix, above: Matrix, radii: Vector, squared: bool, stretch: bool
-) -> None:
+def _shorten(moves: Matrix, below: Matrix, above: Matrix, radii: Vector, squared: bool, stretch: bool) -> None:
     """Fit each row into its room and its radius. The room is one row for all, or one for each."""
     rooms, sizes = np.empty_like(moves[0]), np.empty_like(moves[0])
     for row in range(len(moves)):

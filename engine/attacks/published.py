@@ -82,13 +82,7 @@ def deepfool(field: Field, options: SearchOptions, deadline: Deadline) -> Matrix
         if not np.isfinite(lengths[rival := np.argmin(np.nan_to_num(lengths, nan=np.inf))]):
             break
         move = moved(
-            0 * point,
-            directions[:, [rival]],
-            -np.inf,
-            np.inf,
-            lengths[[rival]],
-            field.power,
-            as_far_as_possible=True,
+            0 * point, directions[:, [rival]], -np.inf, np.inf, lengths[[rival]], field.power, as_far_as_possible=True
         )
         total = np.clip(total + move, field.lower - field.centre, field.upper - field.centre)
     return np.asarray(np.clip(field.centre + 1.02 * total, field.lower, field.upper))
@@ -160,9 +154,7 @@ def _penalised(field: Field, constants: Vector, steps: int, deadline: Deadline) 
     nearest, least = starts.copy(), np.full(len(constants), np.inf, field.dtype)
     mean, square = np.zeros_like(starts), np.zeros_like(starts)
     # About how far a feature that matters will have to move.
-    stride = field.guess / (
-        1 if field.power == np.inf else len(starts) ** (0.25 if field.power == 2 else 0.35)
-    )
+    stride = field.guess / (1 if field.power == np.inf else len(starts) ** (0.25 if field.power == 2 else 0.35))
 
     def advance(step: int, values: list[Matrix], binding: Matrix) -> Matrix:
         points, progress = values[0], step / steps

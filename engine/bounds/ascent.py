@@ -79,13 +79,9 @@ class Ascent:
             progress = np.full((4, SINGLES), -np.inf, np.float32)
             progress[0, :count], progress[3] = aims.goals[part], 1
             for steps in self._bursts(effort.steps):
-                if sweeps.ascend(
-                    self._relaxation, self._batch, effort.rates, steps.start, steps.stop, progress
-                ):
+                if sweeps.ascend(self._relaxation, self._batch, effort.rates, steps.start, steps.stop, progress):
                     break
-            sweeps.collect(
-                self._relaxation, self._batch, states[part], outcome.multipliers[part], outcome.scores[part]
-            )
+            sweeps.collect(self._relaxation, self._batch, states[part], outcome.multipliers[part], outcome.scores[part])
             outcome.values[part] = progress[1, :count]
         return outcome
 

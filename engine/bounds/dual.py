@@ -97,9 +97,7 @@ def _walk_owned(
     assert owners is not None
     assert not isinstance(objective, Objective)
     multipliers = multipliers or Multipliers.none(len(owners))
-    is_plain = (
-        slopes is Slopes.ADAPTIVE and not bounds.region.ball and not (objective and len(multipliers.neurons))
-    )
+    is_plain = slopes is Slopes.ADAPTIVE and not bounds.region.ball and not (objective and len(multipliers.neurons))
     if is_plain and (flat := flat_graph(bounds.graph)):
         neurons, signs = (objective.neurons, objective.signs) if objective else (owners[:0], np.empty(0))
         return flat.sums(bounds, neurons, signs, multipliers, owners, varying, lower, upper)
@@ -107,13 +105,9 @@ def _walk_owned(
     step = max(16, _BLOCK_ENTRIES // max(node.size for node in bounds.graph.nodes))
     for start in range(0, len(owners), step):
         block = slice(start, start + step)
-        part = objective and replace(
-            objective, neurons=objective.neurons[block], signs=objective.signs[block]
-        )
+        part = objective and replace(objective, neurons=objective.neurons[block], signs=objective.signs[block])
         # Later neurons play no part in the bound on this one.
-        stop = (
-            np.searchsorted(varying, bounds.graph.neurons[objective.activation].start) if objective else None
-        )
+        stop = np.searchsorted(varying, bounds.graph.neurons[objective.activation].start) if objective else None
         own = Branches(varying[:stop], lower[:stop, owners[block]], upper[:stop, owners[block]])
         sums[:, block] = _walk(bounds, part, multipliers.columns(block), own, slopes)
     return sums
@@ -154,9 +148,7 @@ def _walk(
         relax(coefficients, int(function), int(slopes), first, given, values, *limits, total, magnitude)
         return coefficients
 
-    on_inputs = graph.pull_back(
-        objective.node, _doubles(objective.coefficients), through_activation, at_affine
-    )
+    on_inputs = graph.pull_back(objective.node, _doubles(objective.coefficients), through_activation, at_affine)
     if (ball := bounds.region.ball) and ball.power == 1:
         _support_of_ball(on_inputs, ball.centre, ball.radius, *limits, total, magnitude)
         return sums

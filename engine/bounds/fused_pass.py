@@ -10,17 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from clearance.arrays import Indices, Matrix, Vector
-from clearance.bounds.lanes import (
-    DOUBLES,
-    any_nonzero,
-    if_less,
-    load,
-    multiply_add,
-    smaller,
-    spread,
-    store,
-    zero_rows,
-)
+from clearance.bounds.lanes import DOUBLES, any_nonzero, if_less, load, multiply_add, smaller, spread, store, zero_rows
 from clearance.bounds.state import Bounds
 from clearance.compiling import kernel
 from clearance.network.functions import Function
@@ -69,8 +59,7 @@ class FlatGraph(NamedTuple):
         for index, values in bounds.slack.items():
             slack[self.first_row[index] : self.first_row[index + 1]] = values
         lowers, uppers, values = (
-            np.ascontiguousarray(matrix.T, dtype=np.float64)
-            for matrix in (lowers, uppers, multipliers.values)
+            np.ascontiguousarray(matrix.T, dtype=np.float64) for matrix in (lowers, uppers, multipliers.values)
         )
         limits = bounds.lower, bounds.upper, varying, lowers, uppers
         work = zero_rows(len(slack) + 2, np.float64), zero_rows(len(self.floors), np.float64)
@@ -239,9 +228,7 @@ def _walk(
                         inner = if_less(abs(own), np.inf, own, inner)
                     kink, weight = min(max(0.0, low), high), weight + abs(inner)
                     total = total + smaller(
-                        smaller(
-                            outer * max(low, floor) - inner * low, outer * max(high, floor) - inner * high
-                        ),
+                        smaller(outer * max(low, floor) - inner * low, outer * max(high, floor) - inner * high),
                         outer * max(kink, floor) - inner * kink,
                     )
                 magnitude = multiply_add(weight, reach, magnitude)

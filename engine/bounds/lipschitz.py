@@ -33,16 +33,12 @@ _spectral_norms: WeakKeyDictionary[LinearMap, float] = WeakKeyDictionary()
 def least_atoms(fall: Fall, query: Query, centre: Vector, power: float, deadline: Deadline) -> Bounds:
     """Bounds that say only how low each atom can be, over a region around this centre in this norm."""
     region = query.region
-    radius = (
-        region.ball.radius if region.ball else np.maximum(region.upper - centre, centre - region.lower).max()
-    )
+    radius = region.ball.radius if region.ball else np.maximum(region.upper - centre, centre - region.lower).max()
     here = propagate(Bounds.unknown(query.graph, Region(centre, centre), Arithmetic.REAL), deadline, None)
     with np.errstate(all="ignore"):
         least = here.lower[query.atoms] - fall(query, power, radius * _SAFE, deadline) * _SAFE - UNDERFLOW
     atoms = np.arange(query.atoms.start, query.atoms.stop)
-    return Bounds.unknown(query.graph, region, query.arithmetic).narrowed(
-        atoms, np.fmax(least, -np.inf), np.inf
-    )
+    return Bounds.unknown(query.graph, region, query.arithmetic).narrowed(atoms, np.fmax(least, -np.inf), np.inf)
 
 
 def by_operator_norms(query: Query, power: float, radius: float, deadline: Deadline) -> Vector:

@@ -45,9 +45,7 @@ def optimise(
             continue
         targets = tracked[(span.start <= tracked) & (tracked < span.stop)]
         targets = targets if activation == last else targets[unstable[targets]]
-        improve = partial(
-            _improve, bounds, relaxation, span, FINAL if activation == last else effort, deadline
-        )
+        improve = partial(_improve, bounds, relaxation, span, FINAL if activation == last else effort, deadline)
         for neurons, signs, values, multipliers in mapper(improve, neighbouring(graph, activation, targets)):
             if trace and trace.recording and len(neurons):
                 trace.tighten(np.full(len(neurons), branch), neurons, signs, values, multipliers)

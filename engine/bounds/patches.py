@@ -98,10 +98,7 @@ def _multiply(
     for site in range(len(groups)):
         count, last = 0, starts[site + 1] - 1
         for entry in range(reach):
-            reads[count], filters[count] = (
-                sources[site, entry] * tiles,
-                (groups[site] * reach + entry) * outputs,
-            )
+            reads[count], filters[count] = (sources[site, entry] * tiles, (groups[site] * reach + entry) * outputs)
             count += live[sources[site, entry]]
         for tile in range(tiles if count else 0):
             # Four rows at a time keep the multipliers busy. A short last group repeats its last row.

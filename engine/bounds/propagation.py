@@ -53,11 +53,7 @@ def propagate(
             np.maximum(lower, low, out=lower, where=is_used)
             np.minimum(upper, high, out=upper, where=is_used)
             if slopes is not None and sharpen:
-                entries = (
-                    np.flatnonzero(np.logical_not(is_used))
-                    if screens
-                    else _worth_sharpening(node, lower, upper)
-                )
+                entries = np.flatnonzero(np.logical_not(is_used)) if screens else _worth_sharpening(node, lower, upper)
                 _sharpen(bounds, index, entries, slopes, deadline)
             ranges.append(_image(node.function, lower, upper, bounds.roundoff))
     return bounds
@@ -113,9 +109,7 @@ def _affine_range(bounds: Bounds, index: int, node: Affine, ranges: list[Interva
     for source, linear in node.terms:
         low, high = ranges[source]
         middle += linear.apply(((low + high) / 2)[:, None])[:, 0]
-        spread = linear.absolute.apply(
-            np.column_stack([np.abs(high - low) / 2, np.maximum(abs(low), abs(high))])
-        )
+        spread = linear.absolute.apply(np.column_stack([np.abs(high - low) / 2, np.maximum(abs(low), abs(high))]))
         radius += spread[:, 0]
         reach += spread[:, 1]
     size = (

@@ -72,6 +72,7 @@ class _Form(NamedTuple):
     slack: Vector
 
 
+@np.errstate(over="ignore", invalid="ignore")  # Values beyond float32 only spoil a proposal.
 def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, Relaxation]:
     """What bears on some neurons. They get slots, as do the unstable and imposed neurons that remain."""
     tracked = bounds.imposed.copy()
@@ -105,9 +106,7 @@ def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, R
         if isinstance(node, Affine):
             form = _compose(node, cone.bounds.slack[index], forms)
             # Substituting a node into its readers must not multiply the number of weights.
-            forms[index] = (
-                form if readers[index] <= 1 or form.matrix.nnz <= node.size else add_level(index, form)
-            )
+            forms[index] = form if readers[index] <= 1 or form.matrix.nnz <= node.size else add_level(index, form)
         elif isinstance(node, Activation):
             forms[index] = add_level(index, forms[node.source])
         else:

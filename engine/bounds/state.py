@@ -41,21 +41,15 @@ class Bounds:
     def unknown(cls, graph: Graph, region: Region, arithmetic: Arithmetic) -> "Bounds":
         """The region alone. It must be propagated before it can prove anything."""
         upper = np.full(graph.neuron_count, np.inf)
-        summands = sum(
-            node.size * (len(node.terms) if isinstance(node, Affine) else 1) for node in graph.nodes
-        )
+        summands = sum(node.size * (len(node.terms) if isinstance(node, Affine) else 1) for node in graph.nodes)
         roundoff = 8 * (summands + 64) * 2.0**-53
-        return cls(graph, region, arithmetic, -upper, upper, np.zeros(len(upper), bool), roundoff).within(
-            region
-        )
+        return cls(graph, region, arithmetic, -upper, upper, np.zeros(len(upper), bool), roundoff).within(region)
 
     @property
     def unstable(self) -> Mask:
         """The neurons whose function is not linear between their bounds."""
         functions = self.graph.functions
-        return np.where(
-            functions == Function.RELU, (self.lower < 0) & (self.upper > 0), functions > Function.RELU
-        )
+        return np.where(functions == Function.RELU, (self.lower < 0) & (self.upper > 0), functions > Function.RELU)
 
     @property
     def is_crossed(self) -> bool:

@@ -179,10 +179,7 @@ def _forward(r: Relaxation, batch: Batch, gain: Lanes, rate: Lanes, weight: floa
                 stride = _stride(fields, at + _ALPHA_DRIFT, abs(outer) * (z - alpha), weight) * rate
                 moved = smaller(larger(alpha + stride * smaller(high - low, 4.0), low), high)
             else:
-                stride, size = (
-                    _stride(fields, at + _ALPHA_DRIFT, larger(outer, 0.0) * z, weight) * rate,
-                    abs(outer),
-                )
+                stride, size = (_stride(fields, at + _ALPHA_DRIFT, larger(outer, 0.0) * z, weight) * rate, abs(outer))
                 moved = if_less(0.0, lift, smaller(larger(alpha + stride, 0.0), 1.0), alpha)
                 slope, lift = if_less(outer, 0.0, slope, alpha), if_less(outer, 0.0, lift, 0.0)
             store(fields, at + ALPHA, moved)
@@ -298,9 +295,7 @@ def _prepare(function: int, fields: Matrix, at: int) -> None:
     if any_nonzero(abs(low - load(fields, at + _FOR_LOW)) + abs(high - load(fields, at + _FOR_HIGH))):
         is_sigmoid = function == _SIGMOID
         store(fields, at + _LAST_BELOW, _last_tangent(function, low, high) if is_sigmoid else high)
-        store(
-            fields, at + _FIRST_ABOVE, 0 - _last_tangent(function, 0 - high, 0 - low) if is_sigmoid else high
-        )
+        store(fields, at + _FIRST_ABOVE, 0 - _last_tangent(function, 0 - high, 0 - low) if is_sigmoid else high)
         store(fields, at + _FOR_LOW, low)
         store(fields, at + _FOR_HIGH, high)
 
@@ -334,10 +329,7 @@ def _last_tangent(sigmoid: int, low: Lanes, high: Lanes) -> Lanes:
 def _fit_line(function: int, fields: Matrix, at: int) -> None:
     """The tangent nearest to alpha on the side that the coefficient asks for, or else the chord."""
     outer, alpha = load(fields, at + _OUTER), load(fields, at + ALPHA)
-    below, above = (
-        smaller(alpha, load(fields, at + _LAST_BELOW)),
-        larger(alpha, load(fields, at + _FIRST_ABOVE)),
-    )
+    below, above = (smaller(alpha, load(fields, at + _LAST_BELOW)), larger(alpha, load(fields, at + _FIRST_ABOVE)))
     touch, end = (
         if_less(outer, 0.0, above, below),
         if_less(outer, 0.0, load(fields, at + LOW), load(fields, at + HIGH)),

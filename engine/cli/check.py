@@ -14,9 +14,7 @@ from clearance.records import FORMAT
 
 
 def check(
-    certificates: Annotated[
-        list[Path], Argument(metavar="CERTIFICATE...", help="Files that --certificates wrote.")
-    ],
+    certificates: Annotated[list[Path], Argument(metavar="CERTIFICATE...", help="Files that --certificates wrote.")],
     network: NetworkOption,
     query: Annotated[
         Path | None, Option(metavar="FILE", help="Also require that the claim is this VNN-LIB query.")

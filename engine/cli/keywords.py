@@ -47,10 +47,6 @@ def _parameter(entry: Option[Any, Any]) -> inspect.Parameter:
     else:
         help = entry.help if entry.default is None else f"{entry.help} Default: {entry.default}."
         option = typer.Option(entry.flag, metavar=entry.metavar, help=help)
-        kind = (
-            Annotated[tuple[str, str] | None, option]
-            if " " in entry.metavar
-            else Annotated[str | None, option]
-        )
+        kind = Annotated[tuple[str, str] | None, option] if " " in entry.metavar else Annotated[str | None, option]
     default = False if is_switch else None
     return inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)

@@ -38,9 +38,7 @@ def bounds(
     log.info("%s", printable(job.heading))
     for record in job:
         if out:
-            arrays = {
-                name: part for name, part in vars(record).items() if isinstance(part, np.ndarray | tuple)
-            }
+            arrays = {name: part for name, part in vars(record).items() if isinstance(part, np.ndarray | tuple)}
             np.savez_compressed(out / f"ranges-{record.index}.npz", **arrays)  # type: ignore[arg-type]
         if json:
             print(dumps(record.to_json(), allow_nan=False), flush=True)

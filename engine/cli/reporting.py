@@ -11,9 +11,7 @@ log = logging.getLogger(__name__)
 
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders that --out wrote.")],
-    out: Annotated[Path, Option(metavar="FILE.html", dir_okay=False, help="The page to write.")] = Path(
-        "report.html"
-    ),
+    out: Annotated[Path, Option(metavar="FILE.html", dir_okay=False, help="The page to write.")] = Path("report.html"),
 ) -> None:
     """Write tables and pictures for one run, or several side by side, as one HTML file."""
     from clearance.report.page import write_report

@@ -45,8 +45,7 @@ def certify(
     inputs: InputsArgument,
     keywords: dict[str, Any],
     min_certified: Annotated[
-        str | None,
-        Option(metavar="SHARE", help="Exit with status 3 unless this share of the inputs is proved robust."),
+        str | None, Option(metavar="SHARE", help="Exit with status 3 unless this share of the inputs is proved robust.")
     ] = None,
     json: JsonOption = False,
 ) -> None:
@@ -76,10 +75,7 @@ def certify(
 @with_options(BatchOptions)
 def batch(
     instances: Annotated[
-        Path,
-        Argument(
-            metavar="INSTANCES.csv", help="Rows of onnx,vnnlib,timeout. Paths are relative to the file."
-        ),
+        Path, Argument(metavar="INSTANCES.csv", help="Rows of onnx,vnnlib,timeout. Paths are relative to the file.")
     ],
     keywords: dict[str, Any],
     json: JsonOption = False,

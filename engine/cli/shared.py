@@ -18,13 +18,10 @@ EncodingOption = Annotated[
     Encoding | None, Option("--encoding", help="How ReLUs are written for the solver. Default: its own.")
 ]
 ArithmeticOption = Annotated[
-    Arithmetic | None,
-    Option("--arithmetic", help="What a proof holds for. Default: the declared element type."),
+    Arithmetic | None, Option("--arithmetic", help="What a proof holds for. Default: the declared element type.")
 ]
 NoAttackOption = Annotated[bool, Option("--no-attack", help="Decide by the complete search alone.")]
 SeedOption = Annotated[int, Option("--seed", min=0, help="Seeds the attacks.")]
-TimeoutOption = Annotated[
-    float | None, Option("--timeout", metavar="SECONDS", min=0, help="Wall-clock limit.")
-]
+TimeoutOption = Annotated[float | None, Option("--timeout", metavar="SECONDS", min=0, help="Wall-clock limit.")]
 JobsOption = Annotated[int | None, Option("--jobs", min=1, help="Cores to use. Default: all.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON Lines instead of a table.")]

@@ -34,11 +34,7 @@ def show(run: Run[R], lines: Callable[[R, bool], Sequence[str]], as_json: bool) 
                     print(*map(printable, lines(record, count == 1)), sep="\n", flush=True)
     except KeyboardInterrupt:
         bar.hide()
-        log.info(
-            "Interrupted, with records for %d of %d cases. With --out, the same command resumes.",
-            count,
-            len(run),
-        )
+        log.info("Interrupted, with records for %d of %d cases. With --out, the same command resumes.", count, len(run))
         raise
     finally:
         bar.hide()

@@ -31,19 +31,11 @@ def distortion_lines(record: Distortion, is_first: bool, methods: tuple[str, ...
             notes = f"  {remark}{'' if result.finished else 'unfinished'}".rstrip()
             beneath.append(f"{'':7}{method:<16}{result.kind:<9}{size:>10}  gap {gap:>8}  {time:>7}{notes}")
     is_cut = len(methods) == 1 and not all(result.finished for result in record.compare.values())
-    return (
-        _lines(cells, is_first, *_notes(record), is_cut and f"{methods[0]} unfinished")
-        + _changes(record)
-        + beneath
-    )
+    return _lines(cells, is_first, *_notes(record), is_cut and f"{methods[0]} unfinished") + _changes(record) + beneath
 
 
 def certification_lines(record: Certification, is_first: bool, methods: tuple[str, ...]) -> list[str]:
-    cells = [
-        *_case(record),
-        ("becomes", ">7", record.adversarial_label),
-        ("time", ">7", duration(record.seconds)),
-    ]
+    cells = [*_case(record), ("becomes", ">7", record.adversarial_label), ("time", ">7", duration(record.seconds))]
     cells += [(method, f"<{max(13, len(method))}", record.compare.get(method)) for method in methods]
     return _lines(cells, is_first, *_notes(record)) + _changes(record)
 
@@ -60,12 +52,7 @@ def instance_lines(record: Instance, is_first: bool) -> list[str]:
 
 def _case(record: Distortion | Certification) -> list[Cell]:
     target: list[Cell] = [] if record.target is None else [("target", ">6", record.target)]
-    return [
-        ("input", ">5", record.index),
-        ("label", ">5", record.label),
-        *target,
-        ("status", "<13", record.status),
-    ]
+    return [("input", ">5", record.index), ("label", ">5", record.label), *target, ("status", "<13", record.status)]
 
 
 def _notes(record: Distortion | Certification) -> tuple[str | None, ...]:

@@ -38,16 +38,11 @@ def _parsed(parser: Callable[[str], Any], metavar: str, help: str) -> Any:
 def train(
     defence: Annotated[Defence, Argument(metavar="DEFENCE", help=", ".join(Defence))],
     data: Annotated[
-        Path,
-        Option(
-            metavar="PATH", help="A folder of IDX files or of one image folder a class, or a file of inputs."
-        ),
+        Path, Option(metavar="PATH", help="A folder of IDX files or of one image folder a class, or a file of inputs.")
     ],
     out: Annotated[Path, Option(metavar="FILE.onnx", dir_okay=False, help="The network to write.")],
     labels: Annotated[Path | None, Option(metavar="FILE", help="The class of every input.")] = None,
-    label_column: Annotated[
-        str | None, Option(metavar="NAME", help="The CSV column that holds the classes.")
-    ] = None,
+    label_column: Annotated[str | None, Option(metavar="NAME", help="The CSV column that holds the classes.")] = None,
     shape: Annotated[
         str | None, Option(metavar="1,28,28", help="Of one input, channels first. Default: as stored.")
     ] = None,
@@ -59,16 +54,13 @@ def train(
         Option(metavar="LO HI", help="The valid range of inputs. Default: 0 1 for images, else none."),
     ] = None,
     layers: Annotated[
-        str | None,
-        Option(metavar="L,L", help=f"Hidden layers, such as conv16k5s2,32. Default: {DEFAULT_LAYERS}."),
+        str | None, Option(metavar="L,L", help=f"Hidden layers, such as conv16k5s2,32. Default: {DEFAULT_LAYERS}.")
     ] = None,
     init: Annotated[
         Path | None, Option(metavar="FILE.onnx", help="Start from this network. --layers may widen it.")
     ] = None,
     radius: Annotated[float | None, _parsed(parsing.amount, "R", "The L-infinity radius to defend.")] = None,
-    epochs: Annotated[
-        int | None, Option(min=0, help="Passes over the data, in all. 0 only measures.")
-    ] = None,
+    epochs: Annotated[int | None, Option(min=0, help="Passes over the data, in all. 0 only measures.")] = None,
     steps: Annotated[int | None, Option(min=1, help="Steps of the attack that it trains against.")] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Inputs for each update.")] = None,
     learning_rate: Annotated[float | None, _parsed(parsing.positive, "RATE", "Adam's highest rate.")] = None,

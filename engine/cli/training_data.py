@@ -65,14 +65,9 @@ def read_data(
         if not problems.has_labels:
             raise InputError(f"{inputs}: training needs labels; give --labels or --label-column")
         if len(problems) * math.prod(shape) > MAX_VALUES:
-            raise InputError(
-                f"{inputs}: it holds more than the limit of {MAX_VALUES:,} values; use part of it"
-            )
+            raise InputError(f"{inputs}: it holds more than the limit of {MAX_VALUES:,} values; use part of it")
         cases = problems.cases(range(len(problems)))
-        points, numbers = (
-            np.concatenate([case.point for case in cases]),
-            np.array([case.label for case in cases]),
-        )
+        points, numbers = (np.concatenate([case.point for case in cases]), np.array([case.label for case in cases]))
         lower, upper = (np.array(ends) for ends in problems.domain)
         sets.append(Labelled(points, numbers, (lower, upper)))
     return sets

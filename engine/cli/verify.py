@@ -23,12 +23,9 @@ from clearance.records import Verdict
 
 log = logging.getLogger(__name__)
 
-QueryArgument = Annotated[
-    Path, Argument(metavar="QUERY", help="A VNN-LIB 1.0 or 2.0 file, which may be gzipped.")
-]
+QueryArgument = Annotated[Path, Argument(metavar="QUERY", help="A VNN-LIB 1.0 or 2.0 file, which may be gzipped.")]
 NetworkOption = Annotated[
-    list[str],
-    Option("--network", metavar="[NAME=]FILE", help="An ONNX file. Give one for each declared network."),
+    list[str], Option("--network", metavar="[NAME=]FILE", help="An ONNX file. Give one for each declared network.")
 ]
 
 
@@ -43,9 +40,7 @@ def verify(
     timeout: TimeoutOption = None,
     serialise_assignments: Annotated[
         Path | None,
-        Option(
-            metavar="DIR", file_okay=False, help="Write the witness as DIR/NAME.pb instead of printing it."
-        ),
+        Option(metavar="DIR", file_okay=False, help="Write the witness as DIR/NAME.pb instead of printing it."),
     ] = None,
     require: Annotated[Required | None, Option(help="Exit with status 3 on any other verdict.")] = None,
     result: Annotated[

@@ -28,9 +28,7 @@ def check_against_runtime(network: Network) -> None:
             results = network.run(point)
             for port in network.outputs:
                 entries = np.s_[port.start : port.start + port.size, column]
-                _compare(
-                    network, port, results[port.name], values[port.node][entries], allowed[port.node][entries]
-                )
+                _compare(network, port, results[port.name], values[port.node][entries], allowed[port.node][entries])
 
 
 def _compare(network: Network, port: Port, theirs: Matrix, ours: Matrix, allowed: Matrix) -> None:
@@ -50,9 +48,7 @@ def _compare(network: Network, port: Port, theirs: Matrix, ours: Matrix, allowed
     )
 
 
-def _values_and_slack(
-    graph: Graph, points: Matrix, rng: np.random.Generator
-) -> tuple[list[Matrix], list[Matrix]]:
+def _values_and_slack(graph: Graph, points: Matrix, rng: np.random.Generator) -> tuple[list[Matrix], list[Matrix]]:
     """Each node's values, and how far from them the runtime may be.
 
     Error terms pushed forward through |W| are never exceeded, but on a deep network they would let anything
@@ -78,9 +74,7 @@ def _values_and_slack(
             magnitude, bound = carried[:, :count] + np.abs(node.bias)[:, None], carried[:, count:]
             ours = COEFFICIENT_ERROR * (2 + sum(linear.fan_in for _, linear in node.terms))
             relative = np.reshape(node.rounding.relative + node.approximation.relative + ours, (-1, 1))
-            error = relative * magnitude + np.reshape(
-                node.rounding.absolute + node.approximation.absolute, (-1, 1)
-            )
+            error = relative * magnitude + np.reshape(node.rounding.absolute + node.approximation.absolute, (-1, 1))
             overflows |= ~(magnitude < node.rounding.overflow).all(axis=0)
             value[:, count:] += np.tile(error, _SAMPLES) * rng.uniform(-1, 1, (node.size, count * _SAMPLES))
             bound = bound * (1 + relative) + error
@@ -93,12 +87,8 @@ def _values_and_slack(
         for value, centre in zip(values, exact, strict=True)
     ]
     sizes = [np.abs(centre).max(axis=0) for centre in exact]
-    is_tame = np.all(
-        [spread <= _ILL_CONDITIONED * size for spread, size in zip(spreads, sizes, strict=True)], axis=0
-    )
+    is_tame = np.all([spread <= _ILL_CONDITIONED * size for spread, size in zip(spreads, sizes, strict=True)], axis=0)
     return exact, [
-        np.where(
-            overflows, np.inf, np.where(is_tame, np.fmin(bound, _SPREADS * spread + _FLOOR * size), bound)
-        )
+        np.where(overflows, np.inf, np.where(is_tame, np.fmin(bound, _SPREADS * spread + _FLOOR * size), bound))
         for bound, spread, size in zip(bounds, spreads, sizes, strict=True)
     ]

@@ -105,9 +105,7 @@ def _layers(lowering: Lowering, activations: list[Activation]) -> tuple[Layer, .
 
 def _declared(entry: onnx.ValueInfoProto) -> TensorSummary:
     declared = entry.type.tensor_type
-    shape = (
-        tuple(max(axis.dim_value, 1) for axis in declared.shape.dim) if declared.HasField("shape") else None
-    )
+    shape = tuple(max(axis.dim_value, 1) for axis in declared.shape.dim) if declared.HasField("shape") else None
     is_known = declared.elem_type in onnx.helper.get_all_tensor_dtypes()
     kind = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name if is_known else "other"
     return TensorSummary(entry.name, shape, kind)

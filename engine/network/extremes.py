@@ -24,9 +24,7 @@ class _Run(NamedTuple):
     operands: frozenset[int]
 
 
-def allow_for_extremes(
-    drafts: Mapping[int, Draft], uses: Mapping[int, int], dtype: np.dtype[Any]
-) -> list[Draft]:
+def allow_for_extremes(drafts: Mapping[int, Draft], uses: Mapping[int, int], dtype: np.dtype[Any]) -> list[Draft]:
     """Widen the drafts' error terms. Returns checks on their operands, which the graph must keep."""
     info, runs = np.finfo(dtype), dict[int, _Run]()
     held: dict[int, int] = {}

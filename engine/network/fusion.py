@@ -54,9 +54,7 @@ def live_nodes(nodes: list[Pending], outputs: Collection[int]) -> list[int]:
     return sorted(live)
 
 
-def finish(
-    nodes: list[Pending], outputs: Collection[int], dtype: np.dtype[Any]
-) -> tuple[Graph, dict[int, int]]:
+def finish(nodes: list[Pending], outputs: Collection[int], dtype: np.dtype[Any]) -> tuple[Graph, dict[int, int]]:
     """The graph that computes `outputs`, and the position in it of each node that is kept."""
     live = live_nodes(nodes, outputs)
     uses = Counter(source for index in live for source in sources(nodes[index]))
@@ -83,9 +81,7 @@ def finish(
     for index in positions:
         if isinstance(draft := nodes[index], Draft) and draft.joins:
             feeders = {source: feeder for source in sources(draft) if (feeder := only_feeds(source))}
-            chains[index] = [
-                d for source, feeder in feeders.items() for d in (feeder, *chains.pop(source, ()))
-            ]
+            chains[index] = [d for source, feeder in feeders.items() for d in (feeder, *chains.pop(source, ()))]
             draft.relative += sum(feeder.relative.max() for feeder in feeders.values())
             for earlier in chains[index]:
                 earlier.relative += FOLDING_ROUNDINGS * roundoff * (earlier.rounds or _is_product(earlier))
@@ -97,9 +93,7 @@ def finish(
         if isinstance(node, Draft):
             finished.append(node.finished(positions, nodes[0].size))
         else:
-            finished.append(
-                replace(node, source=positions[node.source]) if isinstance(node, Activation) else node
-            )
+            finished.append(replace(node, source=positions[node.source]) if isinstance(node, Activation) else node)
     return Graph(tuple(finished)), positions
 
 
@@ -112,18 +106,12 @@ def _is_allowance(draft: Draft) -> bool:
     if len(draft.terms) != 1 or draft.bias.any() or draft.inexact or math.isfinite(draft.overflow):
         return False
     picks = _picks(linear := draft.terms[0][1])
-    return (
-        picks is not None
-        and np.array_equal(picks[0], np.arange(linear.shape[1]))
-        and (picks[1] == 1).all().item()
-    )
+    return picks is not None and np.array_equal(picks[0], np.arange(linear.shape[1])) and (picks[1] == 1).all().item()
 
 
 def _absorb_allowance(draft: Draft, term: Term, feeder: Draft) -> None:
     linear = term[1]
-    draft.absolute += (
-        row_sums(linear, np.abs) * feeder.absolute.max() * (1 + 2 * draft.relative + draft.inexact)
-    )
+    draft.absolute += row_sums(linear, np.abs) * feeder.absolute.max() * (1 + 2 * draft.relative + draft.inexact)
     draft.terms = [(feeder.terms[0][0], linear) if other is term else other for other in draft.terms]
 
 

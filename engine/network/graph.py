@@ -134,11 +134,7 @@ class Graph:
         return values
 
     def gradient(
-        self,
-        values: list[Matrix],
-        node: int,
-        weights: Matrix,
-        at_affine: Callable[[int, Matrix], None] | None = None,
+        self, values: list[Matrix], node: int, weights: Matrix, at_affine: Callable[[int, Matrix], None] | None = None
     ) -> Matrix:
         """The input gradient of each column of `weights` times a node, at the points that gave `values`."""
 

@@ -66,8 +66,6 @@ def _declare(graph: onnx.GraphProto, names: Sequence[str]) -> None:
 
 def _refusal(graph: onnx.GraphProto, problems: list[str]) -> str:
     message = f"unsupported node{'s' * (len(problems) > 1)} {'; '.join(problems)}. "
-    if any(
-        axis.dim_value < 1 for entry in true_inputs(graph) for axis in entry.type.tensor_type.shape.dim[1:]
-    ):
+    if any(axis.dim_value < 1 for entry in true_inputs(graph) for axis in entry.type.tensor_type.shape.dim[1:]):
         message += "Dynamic axes are taken as 1, so export with a fixed input size. "
     return message + "Pick an earlier tensor with --output, or see `clearance supports --onnx-operators`"

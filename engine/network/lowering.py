@@ -38,9 +38,7 @@ class Lowering:
         self.builder = Builder(sum(port.size for port in self.inputs))
         self.problems: list[str] = []
         self.values: dict[str, Value] = {
-            port.name: Tensor(
-                first_slot(0) + port.start + np.arange(port.size).reshape(port.shape), port.dtype
-            )
+            port.name: Tensor(first_slot(0) + port.start + np.arange(port.size).reshape(port.shape), port.dtype)
             for port in self.inputs
         }
         # The float64 value of each constant that the model's own arithmetic rounds.
@@ -106,8 +104,7 @@ class Lowering:
         computes = call.op not in COPYING and any(value.dtype.kind == "f" for value in call.values)
         if results[0].dtype.kind == "f" and (inherits or computes):
             widened = [
-                self._precise.get(name, _widened(operand))
-                for name, operand in zip(node.input, operands, strict=True)
+                self._precise.get(name, _widened(operand)) for name, operand in zip(node.input, operands, strict=True)
             ]
             try:
                 precise = widened[:1] if call.op == "Cast" else run_node(node, self.opsets, widened)
@@ -172,9 +169,7 @@ def input_ports(graph: onnx.GraphProto) -> tuple[Port, ...]:
         if not declared.HasField("shape"):
             raise ModelError(f"the input {entry.name!r} has no shape; export the model with one")
         shape = tuple(max(axis.dim_value, 1) for axis in declared.shape.dim)
-        ports.append(
-            Port(entry.name, shape, onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type), 0, start)
-        )
+        ports.append(Port(entry.name, shape, onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type), 0, start))
         start += math.prod(shape)
     if not ports:
         raise ModelError("the model has no input")

@@ -145,9 +145,7 @@ class Convolution(LinearMap):
         sources = channels * self.input_positions + self.table[positions, taps][:, None]
         lengths = np.tile((self.table >= 0).sum(axis=1) * inputs, groups * outputs)
         starts = np.concatenate([[0], np.cumsum(lengths)])
-        return csr_array(
-            (weights.ravel(), np.broadcast_to(sources, weights.shape).ravel(), starts), self.shape
-        )
+        return csr_array((weights.ravel(), np.broadcast_to(sources, weights.shape).ravel(), starts), self.shape)
 
     def _transpose(self) -> "Convolution":
         positions, taps = np.nonzero(self.table >= 0)
@@ -173,9 +171,7 @@ def _nonzero_rows(columns: Matrix) -> Mask:
 
 
 @kernel()
-def _multiply_sparse(
-    starts: Indices, sources: Indices, weights: Vector, columns: Matrix, result: Matrix
-) -> None:
+def _multiply_sparse(starts: Indices, sources: Indices, weights: Vector, columns: Matrix, result: Matrix) -> None:
     live = _nonzero_rows(columns)
     for row in range(result.shape[0]):
         for entry in range(starts[row], starts[row + 1]):

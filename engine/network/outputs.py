@@ -25,10 +25,7 @@ def default_outputs(graph: onnx.GraphProto) -> list[str]:
 
 def _is_discrete(entry: onnx.ValueInfoProto) -> bool:
     kind = entry.type.tensor_type.elem_type
-    return (
-        kind in onnx.helper.get_all_tensor_dtypes()
-        and onnx.helper.tensor_dtype_to_np_dtype(kind).kind in "biuO"
-    )
+    return kind in onnx.helper.get_all_tensor_dtypes() and onnx.helper.tensor_dtype_to_np_dtype(kind).kind in "biuO"
 
 
 def finish_graph(
@@ -45,9 +42,7 @@ def finish_graph(
                 continue
             raise ModelError(f"the tensor {name!r} is not computed; pick another with --output")
         if value.dtype not in (np.float32, np.float64) or 0 in value.shape:
-            raise ModelError(
-                f"the tensor {name!r} holds no float32 or float64 values; pick another with --output"
-            )
+            raise ModelError(f"the tensor {name!r} holds no float32 or float64 values; pick another with --output")
         ports.append(_port(builder, name, builder.lift(value), name in plain))
     outputs = {port.node for port in ports}
     for index in live_nodes(builder.nodes, outputs):

@@ -54,9 +54,7 @@ class Runtime:
     def is_reference(self) -> bool:
         return not hasattr(self._session(True), "get_providers")
 
-    def run(
-        self, names: Sequence[str], feeds: dict[str, NDArray[Any]], optimised: bool
-    ) -> list[NDArray[Any]]:
+    def run(self, names: Sequence[str], feeds: dict[str, NDArray[Any]], optimised: bool) -> list[NDArray[Any]]:
         try:
             with np.errstate(all="ignore"):
                 results = self._session(optimised).run(list(names), feeds)

@@ -42,25 +42,15 @@ _ARRAY = typing.get_origin(Vector)
 
 def layout(graph: Graph) -> list[list[Any]]:
     """How the importer numbered the neurons, which is what the steps refer to."""
-    return [
-        ["input", graph.input_size],
-        *([n.function.name.lower(), n.size] for n in graph.activations.values()),
-    ]
+    return [["input", graph.input_size], *([n.function.name.lower(), n.size] for n in graph.activations.values())]
 
 
 def write(
-    folder: Path,
-    name: str,
-    models: Sequence[Model],
-    claim: Claim,
-    proofs: Sequence[tuple[Graph, Iterable[bytes]]],
+    folder: Path, name: str, models: Sequence[Model], claim: Claim, proofs: Sequence[tuple[Graph, Iterable[bytes]]]
 ) -> Path:
     """The file appears whole or not at all. Its name ends in a hash, so it replaces no other claim's."""
     members: dict[str, bytes] = {}
-    stated = {
-        "models": _encoded(tuple(models), "models", members),
-        "claim": _encoded(claim, "claim", members),
-    }
+    stated = {"models": _encoded(tuple(models), "models", members), "claim": _encoded(claim, "claim", members)}
     header = {"format": FORMAT, "writer": __version__, **stated, "layouts": [layout(g) for g, _ in proofs]}
     digest = hashlib.sha256(b"".join([json.dumps(stated).encode(), *members.values()])).hexdigest()
     path = folder / f"{re.sub(r'[^0-9A-Za-z_.-]+', '_', name).lstrip('.-')[:160]}-{digest[:10]}{SUFFIX}"
@@ -98,9 +88,7 @@ def _encoded(value: Any, name: str, members: dict[str, bytes]) -> Any:
         return [_encoded(item, f"{name}.{place}", members) for place, item in enumerate(value)]
     if isinstance(value, np.dtype):
         return value.name
-    value = (
-        value.value if isinstance(value, Enum) else value.item() if isinstance(value, np.generic) else value
-    )
+    value = value.value if isinstance(value, Enum) else value.item() if isinstance(value, np.generic) else value
     return str(value) if isinstance(value, float) and math.isinf(value) else value
 
 

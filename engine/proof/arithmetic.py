@@ -41,9 +41,7 @@ class Prover:
 
     def __post_init__(self) -> None:
         self._graph = graph = self.query.graph
-        sizes = (
-            node.size * max(1, len(node.terms) if isinstance(node, Affine) else 1) for node in graph.nodes
-        )
+        sizes = (node.size * max(1, len(node.terms) if isinstance(node, Affine) else 1) for node in graph.nodes)
         self._charge = 3 * (sum(sizes) + 64) * 2.0**-53
         self._block = max(_LEAST_COLUMNS, _BLOCK_ENTRIES // max(node.size for node in graph.nodes))
 
@@ -65,9 +63,7 @@ class Prover:
             sides = np.flatnonzero(floors > np.column_stack([low, -high]).ravel())
             floors, sides = floors[sides], sides + 2 * span.start
             owners, defaults = np.zeros_like(sides), Multipliers.none(len(sides))
-            proved = self.bounds(
-                index, sides, defaults, verified[0, :, None], verified[1, :, None], owners, slopes
-            )
+            proved = self.bounds(index, sides, defaults, verified[0, :, None], verified[1, :, None], owners, slopes)
             for wrong in np.flatnonzero(proved < floors)[:1]:
                 cause = "the claim's region is larger than the proof's: " if index == 0 else ""
                 raise CertificateError(cause + unproved(sides[wrong], floors[wrong], proved[wrong]))
@@ -76,9 +72,7 @@ class Prover:
             if not np.all(abs(claimed[:, span]) < _LARGEST):
                 raise CertificateError(f"a bound exceeds {_LARGEST:g} in size")
             verified[:, span] = claimed[:, span]
-            ranges.append(
-                node.function(claimed[:, span]) if isinstance(node, Activation) else claimed[:, span]
-            )
+            ranges.append(node.function(claimed[:, span]) if isinstance(node, Activation) else claimed[:, span])
         return True
 
     def _affine_range(self, index: int, node: Affine, ranges: list[Matrix]) -> Matrix:
@@ -89,9 +83,7 @@ class Prover:
             middle = middle + linear.apply(((low + high) / 2)[:, None])[:, 0]
             radius, reach = radius + spread[:, 0], reach + spread[:, 1]
         ball = self.query.region.ball
-        size = (
-            np.minimum(reach, node.size_within_ball(ball.centre, ball.radius, ball.power)) if ball else reach
-        )
+        size = np.minimum(reach, node.size_within_ball(ball.centre, ball.radius, ball.power)) if ball else reach
         error, limit = node.approximation.relative * size + node.approximation.absolute, _LARGEST
         if self.query.arithmetic is not Arithmetic.REAL:
             error = error + node.rounding.relative * (size + error) + node.rounding.absolute
@@ -158,9 +150,7 @@ class Prover:
                 low, high = lower[span], upper[span]
                 if isinstance(node, Activation):
                     first, last = np.searchsorted(multipliers.neurons, [span.start, span.stop])
-                    given = Multipliers(
-                        multipliers.neurons[first:last] - span.start, multipliers.values[first:last]
-                    )
+                    given = Multipliers(multipliers.neurons[first:last] - span.start, multipliers.values[first:last])
                     total += self._relax(node.function, outer, given, low, high, spread, slopes)
                     passed = [(node.source, outer)]
                 elif ball := self.query.region.ball:

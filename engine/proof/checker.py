@@ -28,9 +28,7 @@ class Wanted:
     output: str | None = None
 
     def match_model(self, model: Model, usual_outputs: tuple[str, ...]) -> None:
-        outputs = (
-            (self.output,) if self.output else usual_outputs if self.query is not None else model.outputs
-        )
+        outputs = (self.output,) if self.output else usual_outputs if self.query is not None else model.outputs
         if model.outputs != outputs:
             raise CertificateError(
                 f"it is about the tensor {', '.join(model.outputs)}, and not {', '.join(outputs)}: "
@@ -49,9 +47,7 @@ class Wanted:
             for lines in zip_longest(*(to_vnnlib(p).splitlines() for p in (claim.property, self.query))):
                 if lines[0] != lines[1]:
                     stated, asked = (line.strip()[:100] if line else "nothing" for line in lines)
-                    raise CertificateError(
-                        f"it is for another query: it has {stated} where this one has {asked}"
-                    )
+                    raise CertificateError(f"it is for another query: it has {stated} where this one has {asked}")
             # A floating-point proof about real variables covers the reals too, but not the other way round.
             declared = Compiler(claim.networks, self.query).arithmetic
             arithmetic = arithmetic or (None if declared is Arithmetic.REAL else declared)

@@ -58,10 +58,7 @@ class Unsatisfiable:
         shown = [text[:_SHOWN_CHARACTERS] + " ..." * (len(text) > _SHOWN_CHARACTERS) for text in shown]
         if len(parts) > len(shown):
             shown.insert(0, f"... {len(parts) - len(shown):,} earlier assertions, then")
-        return [
-            f"No input meets all of these assertions, in {self.arithmetic} arithmetic:",
-            *(f"  {s}" for s in shown),
-        ]
+        return [f"No input meets all of these assertions, in {self.arithmetic} arithmetic:", *(f"  {s}" for s in shown)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +99,7 @@ class Robust:
             "the claim's input is outside its domain": not np.all(
                 np.isfinite(near.centre) & (near.lower <= near.centre) & (near.centre <= near.upper)
             ),
-            "the claim names a class that the model lacks": not {question.label, question.target}
-            <= {*classes},
+            "the claim names a class that the model lacks": not {question.label, question.target} <= {*classes},
             "the claim's arithmetic is not the model's": (
                 question.arithmetic not in (Arithmetic.REAL, network.arithmetic) or near.dtype.kind != "f"
             ),

@@ -161,9 +161,7 @@ def _support(region: Region, coefficients: Rationals, low: Rationals, high: Rati
         return np.minimum(coefficients * low, coefficients * high).sum()
     centre = _rationals(region.ball.centre)
     base = np.minimum(np.maximum(centre, low), high)
-    budget = (
-        Fraction(region.ball.radius) ** region.ball.power - (abs(base - centre) ** region.ball.power).sum()
-    )
+    budget = Fraction(region.ball.radius) ** region.ball.power - (abs(base - centre) ** region.ball.power).sum()
     if budget < 0:
         return math.inf
     if region.ball.power == 2:

@@ -100,18 +100,12 @@ def models_of(compiler: Compiler) -> tuple[Model, ...]:
 def files_for(models: Sequence[Model], given: Models) -> dict[str, Network | Source]:
     """What the user gave for each role. A certificate with one role needs no name for it."""
     roles = [role for model in models for role in model.roles]
-    if (
-        not roles
-        or len(set(roles)) < len(roles)
-        or not all(model.roles and model.outputs for model in models)
-    ):
+    if not roles or len(set(roles)) < len(roles) or not all(model.roles and model.outputs for model in models):
         raise CertificateError("its list of models is malformed")
     files = dict(given) if isinstance(given, Mapping) else {roles[0]: given}
     if len(files) == len(roles) == 1:
         return dict(zip(roles, files.values(), strict=True))
     if sorted(files) != sorted(roles):
-        needed = (
-            f"each of {', '.join(roles)}: give each as NAME=FILE" if len(roles) > 1 else "all: give one file"
-        )
+        needed = f"each of {', '.join(roles)}: give each as NAME=FILE" if len(roles) > 1 else "all: give one file"
         raise InputError(f"the certificate needs one model for {needed}")
     return files

@@ -55,9 +55,7 @@ def encode(step: Step, arrays: Sequence[Any]) -> bytes:
 def _fits_float32(values: NDArray[Any]) -> bool:
     with np.errstate(over="ignore"):
         # The first few usually settle it.
-        return values.dtype == np.float32 or all(
-            (v.astype(np.float32) == v).all() for v in (values[:64], values)
-        )
+        return values.dtype == np.float32 or all((v.astype(np.float32) == v).all() for v in (values[:64], values))
 
 
 def decode(stream: IO[bytes]) -> Iterator[tuple[Step, list[NDArray[Any]]]]:

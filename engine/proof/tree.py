@@ -60,9 +60,7 @@ def replay(query: Query, steps: Iterable[tuple[Step, list[NDArray[Any]]]]) -> in
     """Raises `CertificateError` unless the steps refute the query. Returns the number of leaves."""
     graph, region = query.graph, query.region
     _require(graph.is_piecewise_linear, "the model is not piecewise linear")
-    _require(
-        region.lower.shape == region.upper.shape == (graph.input_size,), "the region does not fit the model"
-    )
+    _require(region.lower.shape == region.upper.shape == (graph.input_size,), "the region does not fit the model")
     tree = _Tree(query)
     with np.errstate(all="ignore"):
         for number, (step, arrays) in enumerate(steps):
@@ -117,9 +115,7 @@ class _Tree:
         prover = Prover(self._query)
         is_open = prover.propagate(hull, hull, Slopes.ADAPTIVE)
         # Parts that differed only in their error terms become one, so that their branches share batches.
-        renewed = {
-            id(s.floors): replace(s, prover=prover if is_open else None) for s in {s for s, _ in branches}
-        }
+        renewed = {id(s.floors): replace(s, prover=prover if is_open else None) for s in {s for s, _ in branches}}
         for number, (shared, row) in zip(numbers.tolist(), branches, strict=True):
             self._put(number, _Branch(renewed[id(shared.floors)], row))
 
@@ -231,10 +227,7 @@ class _Tree:
                 atoms.append(part)
             else:
                 choices[tuple(spelled(part))] = part
-        floors, sides = (
-            shared.floors.copy(),
-            [2 * (self._query.atoms.start + atom.index) + 1 for atom in atoms],
-        )
+        floors, sides = (shared.floors.copy(), [2 * (self._query.atoms.start + atom.index) + 1 for atom in atoms])
         floors[sides] = np.maximum(floors[sides], 0)
         return _Shared(floors, shared.prover, tuple(atoms), choices)
 

@@ -72,9 +72,7 @@ def _scale(row: Row) -> tuple[Fraction, bool]:
     """
     values = [row.constant, *(weight for _, weight in row.terms)]
     largest = max(map(abs, values[1:]), default=ONE)
-    whole = Fraction(
-        math.lcm(*(v.denominator for v in values)), math.gcd(*(v.numerator for v in values)) or 1
-    )
+    whole = Fraction(math.lcm(*(v.denominator for v in values)), math.gcd(*(v.numerator for v in values)) or 1)
     scale = whole / 2 ** (int(largest * whole).bit_length() - 1) if row.terms else ONE
     if all(low == high for low, high in (neighbours(value * scale) for value in values)):
         return scale, True

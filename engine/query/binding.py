@@ -56,9 +56,7 @@ class Binding:
             return Arithmetic.REAL if types == {REAL} and self.property.source is not None else own
         if wanted not in (own, Arithmetic.REAL):
             names = ", ".join(dict.fromkeys(member.network.name for member in self.members))
-            raise QueryError(
-                f"{names} computes in {own}, so the arithmetic must be {own} or real, not {wanted}"
-            )
+            raise QueryError(f"{names} computes in {own}, so the arithmetic must be {own} or real, not {wanted}")
         return Arithmetic(wanted)
 
 
@@ -155,14 +153,10 @@ def _models(networks: Network | Mapping[str, Network], property: Property) -> di
     return {name: exposed[id(network)] for name, network in given.items()}
 
 
-def _check_count(
-    name: str, role: str, tensors: Sequence[Tensor], ports: Sequence[Port], network: Network
-) -> None:
+def _check_count(name: str, role: str, tensors: Sequence[Tensor], ports: Sequence[Port], network: Network) -> None:
     if len(tensors) != len(ports):
         names = ", ".join(port.name for port in ports)
-        raise QueryError(
-            f"{name} declares {len(tensors)} {role}s, but {network.name} has {len(ports)}: {names}"
-        )
+        raise QueryError(f"{name} declares {len(tensors)} {role}s, but {network.name} has {len(ports)}: {names}")
 
 
 def _ports(declaration: Declaration, network: Network) -> dict[str, tuple[Port, ...]]:
@@ -188,7 +182,5 @@ def _flat_ports(declaration: Declaration, network: Network) -> dict[str, tuple[P
     ports = {"X": network.inputs, "Y": network.outputs}
     for tensor, role in zip(declaration.tensors, ("inputs", "outputs"), strict=True):
         if tensor.size > (size := sum(port.size for port in ports[tensor.name])):
-            raise QueryError(
-                f"{tensor.name}_{tensor.size - 1} is declared, but {network.name} has only {size} {role}"
-            )
+            raise QueryError(f"{tensor.name}_{tensor.size - 1} is declared, but {network.name} has only {size} {role}")
     return ports

@@ -64,9 +64,7 @@ class Box:
             return row
         for direction, verdict in ((1, ALWAYS), (-1, NEVER)):
             weights = [(place.entry, direction * weight) for place, weight in row.terms]
-            limits = [
-                (abs(weight), self.limits[column, 1 if weight > 0 else -1]) for column, weight in weights
-            ]
+            limits = [(abs(weight), self.limits[column, 1 if weight > 0 else -1]) for column, weight in weights]
             top = direction * row.constant + sum(weight * limit.value for weight, limit in limits)
             attained = all(limit.is_closed for _, limit in limits)
             if top < 0 or (top == 0 and (row.strict == (verdict is NEVER) or not attained)):
@@ -140,9 +138,7 @@ class Box:
                 total += [constant(-error) * z3.Abs(inputs[place.entry]) for place, error in rows.slack.terms]
             return z3.Sum(constant(rows.constant - (rows.slack.absolute if rows.slack else 0)), *total) <= 0
 
-        facts = [
-            sign * inputs[column] <= constant(limit.value) for (column, sign), limit in self.limits.items()
-        ]
+        facts = [sign * inputs[column] <= constant(limit.value) for (column, sign), limit in self.limits.items()]
         optimiser, checker = z3.Optimize(ctx=context), z3.Solver(ctx=context)
         for solver in (optimiser, checker):
             solver.set(timeout=_Z3_MILLISECONDS)

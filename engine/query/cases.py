@@ -44,14 +44,8 @@ def is_bound(condition: Condition, inputs: Collection[str]) -> bool:
 def on_inputs(condition: Condition, inputs: Collection[str]) -> Condition:
     """What a condition asks of the inputs alone: every other comparison counts as true."""
     if isinstance(condition, Comparison):
-        return (
-            condition
-            if _reads_only(condition.left, inputs) and _reads_only(condition.right, inputs)
-            else TRUE
-        )
-    return (all_of if condition.is_conjunction else any_of)(
-        on_inputs(part, inputs) for part in condition.parts
-    )
+        return condition if _reads_only(condition.left, inputs) and _reads_only(condition.right, inputs) else TRUE
+    return (all_of if condition.is_conjunction else any_of)(on_inputs(part, inputs) for part in condition.parts)
 
 
 def _reads_only(term: Term, inputs: Collection[str]) -> bool:

@@ -21,17 +21,7 @@ from clearance.query.property import REAL, Comparison, Condition, Property, Vari
 from clearance.query.query import Query, with_atoms
 from clearance.query.region import Region
 from clearance.query.replay import Replay
-from clearance.query.rows import (
-    ZERO,
-    Place,
-    Row,
-    Rows,
-    Slack,
-    equalities,
-    grouped,
-    linearised,
-    transformed,
-)
+from clearance.query.rows import ZERO, Place, Row, Rows, Slack, equalities, grouped, linearised, transformed
 from clearance.query.thresholds import Heads
 
 # A region is closed, so a strict bound is also kept as an atom, unless there are more than this.
@@ -52,10 +42,7 @@ class Compiler:
     """A property matched with its models, and the arithmetic that its queries are in."""
 
     def __init__(
-        self,
-        networks: Network | Mapping[str, Network],
-        property: Property,
-        arithmetic: Arithmetic | str | None = None,
+        self, networks: Network | Mapping[str, Network], property: Property, arithmetic: Arithmetic | str | None = None
     ) -> None:
         self.property = property
         try:
@@ -107,9 +94,7 @@ class Compiler:
         equal = equalities(rows)
         strict = [(side, limit) for side, limit in box.limits.items() if not limit.is_closed]
         if self._exact and len(strict) <= _MAX_STRICT_BOUNDS:
-            bounds = (
-                Row(((Place(0, at), Fraction(sign)),), -limit.value, True) for (at, sign), limit in strict
-            )
+            bounds = (Row(((Place(0, at), Fraction(sign)),), -limit.value, True) for (at, sign), limit in strict)
             rows = grouped(True, [rows, *bounds])
         rows = transformed(rows, Heads(joined, exact=self._exact).removed)
         if self._is_cast:
@@ -137,9 +122,7 @@ class Compiler:
             if [weight for _, weight in row.terms] == [1, -1] and not row.constant and not row.slack:
                 classes.merge(*(place.entry for place, _ in row.terms))
         numbers: dict[int, int] = {}
-        return np.array(
-            [numbers.setdefault(classes[slot], len(numbers)) for slot in range(binding.slot_count)]
-        )
+        return np.array([numbers.setdefault(classes[slot], len(numbers)) for slot in range(binding.slot_count)])
 
     def _box(self, case: Case, columns: Indices) -> Box:
         box, column_of, slot = Box(int(columns.max()) + 1), columns.tolist(), self.binding.slot

@@ -62,11 +62,7 @@ class Criterion:
             return output_row(port, {1 - label if target is None else target: -1}, (1 + margin) / 2, False)
         classes = range(port.size)
         pairs = [(label, other) if target is None else (other, target) for other in classes]
-        leads = (
-            output_row(port, {loser: 1, winner: -1}, margin, False)
-            for loser, winner in pairs
-            if loser != winner
-        )
+        leads = (output_row(port, {loser: 1, winner: -1}, margin, False) for loser, winner in pairs if loser != winner)
         return grouped(target is not None, leads)
 
     def words(self, label: int, target: int | None) -> str:

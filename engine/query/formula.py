@@ -48,6 +48,4 @@ def binding_atoms(formula: Formula, atoms: Matrix) -> Indices:
         return np.full(atoms.shape[1], formula.index if isinstance(formula, Atom) else 0)
     gaps = np.array([shortfall(part, atoms) for part in formula.parts])
     chosen = gaps.argmax(axis=0) if isinstance(formula, All) else gaps.argmin(axis=0)
-    return np.asarray(
-        np.array([binding_atoms(part, atoms) for part in formula.parts])[chosen, np.arange(len(chosen))]
-    )
+    return np.asarray(np.array([binding_atoms(part, atoms) for part in formula.parts])[chosen, np.arange(len(chosen))])

@@ -107,9 +107,7 @@ class RangeProblem:
         """A query whose atoms are the linear forms that `ends` needs bounds on."""
         graph, port = self._view
         width = graph.nodes[port.node].size
-        entries = (np.eye if width <= _MOST_DENSE else partial(eye_array, format="csr"))(
-            port.size, width, k=port.start
-        )
+        entries = (np.eye if width <= _MOST_DENSE else partial(eye_array, format="csr"))(port.size, width, k=port.start)
         if self._is_paired:
             first, second = np.triu_indices(port.size, 1)
             entries = entries[first] - entries[second]
@@ -128,9 +126,7 @@ class RangeProblem:
         own = (port.size + 8) * 2.0**-50
         ends = ends[0] - own * (1 + abs(ends[0])), ends[1] + own * (1 + abs(ends[1]))
         low, high = ends if port.head is Head.LOG_SOFTMAX else np.exp(ends)
-        relative, absolute = (
-            (0, 1e-300) if self.arithmetic is Arithmetic.REAL else head_error(port.head, port.size)
-        )
+        relative, absolute = (0, 1e-300) if self.arithmetic is Arithmetic.REAL else head_error(port.head, port.size)
         low, high = low - relative * abs(low) - absolute, high + relative * abs(high) + absolute
         return (low, high) if self.combinations is None else activity(self.combinations, low, high)
 

@@ -112,14 +112,10 @@ class Replay:
         for member in self.binding.members:
             found = member.network.run(point[self.columns[member.slots]], optimised=optimised)
             for tensor in member.declaration.hidden + member.declaration.outputs:
-                results[tensor.name] = np.concatenate(
-                    [np.ravel(found[p.name]) for p in member.ports[tensor.name]]
-                )
+                results[tensor.name] = np.concatenate([np.ravel(found[p.name]) for p in member.ports[tensor.name]])
         return results
 
-    def _tensors(
-        self, point: Vector, results: dict[str, NDArray[Any]], is_real: bool
-    ) -> dict[str, NDArray[Any]]:
+    def _tensors(self, point: Vector, results: dict[str, NDArray[Any]], is_real: bool) -> dict[str, NDArray[Any]]:
         tensors = {}
         for member in self.binding.members:
             for tensor in member.declaration.tensors:

@@ -103,9 +103,7 @@ class Robustness:
         formula: Formula
         if self.target is None:
             # A tie goes to the class that comes first.
-            formula = AnyOf(
-                tuple(Atom(row, bool(other > leader) and not tie) for row, other in enumerate(others))
-            )
+            formula = AnyOf(tuple(Atom(row, bool(other > leader) and not tie) for row, other in enumerate(others)))
         else:
             formula, leads = All(tuple(Atom(row, not tie) for row in range(len(others)))), -leads
         return with_atoms(graph, Affine(((node, Dense(leads)),), np.full(len(others), -tie))), formula

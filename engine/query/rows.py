@@ -77,9 +77,7 @@ ALWAYS = Group(True, ())
 NEVER = Group(False, ())
 
 
-def make_row(
-    terms: Mapping[Place, Fraction], constant: Fraction, strict: bool, slack: Slack | None = None
-) -> Rows:
+def make_row(terms: Mapping[Place, Fraction], constant: Fraction, strict: bool, slack: Slack | None = None) -> Rows:
     """A row in its normal form, or its truth value if it has no variables."""
     kept = sorted((place, weight) for place, weight in terms.items() if weight)
     if not kept and slack is None:

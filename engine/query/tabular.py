@@ -122,9 +122,7 @@ class Tabular(Neighbourhood):
         changes = point * self.measure.units
         rounded = np.where(self.measure.whole, np.rint(changes), changes)
         for members in self._lattice.members:
-            rounded[members] = (members == members[changes[members].argmax()]) & (
-                changes[members].sum() > 0.5
-            )
+            rounded[members] = (members == members[changes[members].argmax()]) & (changes[members].sum() > 0.5)
         return rounded
 
     @cached_property

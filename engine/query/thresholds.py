@@ -139,12 +139,8 @@ class Heads:
             growth = self._allowance(port, row, ONE) - fixed
             if growth >= 1:
                 return ALWAYS
-            logarithm = sign * (
-                self._allowance(port, row, (abs(row.constant) + fixed) / (1 - growth)) - row.constant
-            )
-            level = (
-                _enclosure(_DIGITS.exp, min(max(logarithm, Fraction(-600)), ONE), sign) if logarithm else ONE
-            )
+            logarithm = sign * (self._allowance(port, row, (abs(row.constant) + fixed) / (1 - growth)) - row.constant)
+            level = _enclosure(_DIGITS.exp, min(max(logarithm, Fraction(-600)), ONE), sign) if logarithm else ONE
         else:
             level = sign * (self._allowance(port, row, ONE) - row.constant)
         if port.size == 1 and port.head is not Head.SIGMOID:
@@ -222,9 +218,7 @@ class Heads:
     def _sum(self, parts: list[tuple[int, Indices, int]], bias: float = 0) -> int:
         """Adds a node: `bias` plus, for each part, those entries of that node with that sign."""
         nodes = self._graph.nodes
-        terms = tuple(
-            (node, Sparse.selecting(entries, nodes[node].size, sign)) for node, entries, sign in parts
-        )
+        terms = tuple((node, Sparse.selecting(entries, nodes[node].size, sign)) for node, entries, sign in parts)
         return self._graph.add(Affine(terms, np.full(len(parts[0][1]), float(bias))))
 
     def _apply(self, function: Function, node: int) -> int:

@@ -241,9 +241,7 @@ def _apply(operator: str, operands: list[Any]) -> Term | Condition:
     is_connective = operator in _CONNECTIVES
     for operand in operands:
         if (type(operand) in (Comparison, Junction)) != is_connective:
-            raise QueryError(
-                f"{operator} takes {'comparisons' if is_connective else 'numbers and variables'}"
-            )
+            raise QueryError(f"{operator} takes {'comparisons' if is_connective else 'numbers and variables'}")
     if relation := _RELATIONS.get(operator):
         if len(operands) < 2:
             raise QueryError(f"{operator} takes two operands")

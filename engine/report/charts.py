@@ -65,12 +65,7 @@ def accuracy(axes: Axes, runs: Sequence[Digest]) -> None:
             least, most = run.summary.robust_error
             axes.plot([run.largest_radius] * 2, [1 - most, 1 - least], color=colour, alpha=0.35, linewidth=6)
             axes.plot(run.largest_radius, 1 - most, "o", color=colour, label=label, clip_on=False)
-    axes.set(
-        xlabel=f"radius ({runs[0].measure})",
-        ylabel="certified accuracy",
-        xlim=(0, radii[-1]),
-        ylim=(0, 1.02),
-    )
+    axes.set(xlabel=f"radius ({runs[0].measure})", ylabel="certified accuracy", xlim=(0, radii[-1]), ylim=(0, 1.02))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
@@ -119,10 +114,7 @@ def solved(axes: Axes, runs: Sequence[Digest]) -> None:
     """How many instances are decided within each time."""
     for run in runs:
         axes.step(
-            np.sort(run.decided_seconds),
-            np.arange(len(run.decided_seconds)) + 1,
-            where="post",
-            label=f" {run.name}",
+            np.sort(run.decided_seconds), np.arange(len(run.decided_seconds)) + 1, where="post", label=f" {run.name}"
         )
     axes.set(xlabel="seconds for each instance", ylabel="instances decided", ylim=(0, None))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))

@@ -25,8 +25,7 @@ def write_report(folders: Location | Iterable[Location], out: Location) -> None:
     paths = [Path(folders)] if isinstance(folders, str | os.PathLike) else [*map(Path, folders)]
     names = [path.resolve().name for path in paths]
     runs = [
-        Digest(path, name if names.count(name) == 1 else str(path))
-        for path, name in zip(paths, names, strict=True)
+        Digest(path, name if names.count(name) == 1 else str(path)) for path, name in zip(paths, names, strict=True)
     ]
     by_norm: dict[str | None, list[Digest]] = {}
     for run in runs:
@@ -35,9 +34,7 @@ def write_report(folders: Location | Iterable[Location], out: Location) -> None:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    page = environment.from_string(
-        files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    ).render(
+    page = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).render(
         version=__version__,
         charts=charts,
         runs=runs,

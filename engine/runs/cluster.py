@@ -31,9 +31,7 @@ class Cluster(Workers[R]):
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"--scheduler {address}: {error}; give the address that `dask scheduler` prints"
-            ) from None
+            raise InputError(f"--scheduler {address}: {error}; give the address that `dask scheduler` prints") from None
         self._name = f"clearance-{uuid.uuid4().hex}"
         try:
             # The scheduler gives a plugin to each worker once, including those that join later.
@@ -75,9 +73,7 @@ class _Carrier(WorkerPlugin):  # type: ignore[misc]
     @property
     def question(self) -> Question[Any]:
         if self._version != __version__:
-            raise InputError(
-                f"a worker has Clearance {__version__}; install {self._version} on every machine"
-            )
+            raise InputError(f"a worker has Clearance {__version__}; install {self._version} on every machine")
         self._question = self._question or pickle.loads(self._pickled)
         return self._question
 

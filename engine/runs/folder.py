@@ -40,9 +40,7 @@ class Folder(Ledger[R]):
             try:
                 self._lock.acquire(blocking=False)
             except Timeout:
-                raise InputError(
-                    f"{path}: another run is writing here; wait for it, or choose another --out"
-                ) from None
+                raise InputError(f"{path}: another run is writing here; wait for it, or choose another --out") from None
             try:
                 self._open()
             except BaseException:
@@ -55,9 +53,7 @@ class Folder(Ledger[R]):
         is_pending = not is_settled or (known is not None and known.is_listed)
         name = PENDING if is_pending else RESULTS
         with self._writing():
-            record = self._with_files(
-                record, self._results.record(record.key).witness_file if known else None
-            )
+            record = self._with_files(record, self._results.record(record.key).witness_file if known else None)
             with (self._path / name).open("ab") as file:
                 offset = file.tell()
                 file.write(json.dumps(record.to_json(), allow_nan=False).encode() + b"\n")

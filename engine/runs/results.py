@@ -69,11 +69,7 @@ class Results:
         summary: Summary[Any] = InstanceSummary()
         if self.kind != "batch":
             has_labels, method = self.run["identity"]["labels"] is not None, self.run["identity"]["method"]
-            summary = (
-                CertifySummary(has_labels)
-                if self.kind == "certify"
-                else DistortionSummary(has_labels, method)
-            )
+            summary = CertifySummary(has_labels) if self.kind == "certify" else DistortionSummary(has_labels, method)
         for record in self.without_arrays():
             summary.add(record)
         return summary
@@ -99,9 +95,7 @@ class Results:
         place = Place(file, offset, math.inf if record.finished else record.timeout or 0.0, is_listed)
         if known or file == PENDING or (self.places and rank(next(reversed(self.places))) > rank(record.key)):
             self.is_tidy = False
-        self.places[record.key] = (
-            place if not known or place.had >= known.had else known._replace(is_listed=is_listed)
-        )
+        self.places[record.key] = place if not known or place.had >= known.had else known._replace(is_listed=is_listed)
 
     def _repr_html_(self) -> str:
         return self.summary._repr_html_()
@@ -132,9 +126,7 @@ class Results:
             values["changes"] = tuple(records.Change(**change) for change in values["changes"])
         if kind is Certification:
             values["status"] = records.CertifyStatus(values["status"])
-            values["compare"] = {
-                name: records.CertifyStatus(word) for name, word in values["compare"].items()
-            }
+            values["compare"] = {name: records.CertifyStatus(word) for name, word in values["compare"].items()}
         if kind is Distortion:
             values["status"] = records.DistortionStatus(values["status"])
             values["compare"] = {name: _comparison(entry) for name, entry in values["compare"].items()}

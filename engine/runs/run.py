@@ -39,9 +39,7 @@ class Run(Generic[R]):
 
     def __next__(self) -> R:
         # The generator holds no reference to this object, so dropping the run stops it at once.
-        self._records = self._records or _work(
-            self.job, self._out, self._arguments, self.summary, self.on_progress
-        )
+        self._records = self._records or _work(self.job, self._out, self._arguments, self.summary, self.on_progress)
         return next(self._records)
 
     def __enter__(self) -> Self:

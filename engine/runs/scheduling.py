@@ -42,9 +42,7 @@ class Progress:
 
 
 class Schedule(Generic[R]):
-    def __init__(
-        self, job: Job[R], ledger: Ledger[R], cores: int, scheduler: str | None, budget: float | None
-    ) -> None:
+    def __init__(self, job: Job[R], ledger: Ledger[R], cores: int, scheduler: str | None, budget: float | None) -> None:
         self._job, self._ledger, self._cores, self._scheduler = job, ledger, cores, scheduler
         self._clock, self._budget = Deadline(), math.inf if budget is None else budget
         self._timeouts = np.fromiter(map(job.timeout, range(len(job))), float)
@@ -227,12 +225,7 @@ class Schedule(Generic[R]):
         if self._workers and self._workers.interrupt():
             wait(self._running, _INTERRUPT_SECONDS)
         for future, positions in self._running.items():
-            if (
-                future.done()
-                and not future.cancelled()
-                and not future.exception()
-                and future.result().records
-            ):
+            if future.done() and not future.cancelled() and not future.exception() and future.result().records:
                 self._receive(positions, replace(future.result(), interrupted=False))
 
     def _close(self) -> None:

@@ -27,12 +27,7 @@ R = TypeVar("R", bound=Record)
 QUANTILES = {"least": 0.0, "lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75, "greatest": 1.0}
 
 # An input with several targets has the first of these that any of its records has.
-_WORST_FIRST = (
-    CertifyStatus.MISCLASSIFIED,
-    CertifyStatus.VULNERABLE,
-    CertifyStatus.UNKNOWN,
-    CertifyStatus.ROBUST,
-)
+_WORST_FIRST = (CertifyStatus.MISCLASSIFIED, CertifyStatus.VULNERABLE, CertifyStatus.UNKNOWN, CertifyStatus.ROBUST)
 
 
 class Summary(ABC, Generic[R]):
@@ -101,9 +96,7 @@ class CertifySummary(Summary[Certification]):
         if new := [method for method in record.compare if method not in self._compared]:
             self._compared |= {method: _Tally() for method in new}
         for method, tally in self._compared.items():
-            tally.add(
-                record.index, record.status if is_wrong else record.compare.get(method, CertifyStatus.UNKNOWN)
-            )
+            tally.add(record.index, record.status if is_wrong else record.compare.get(method, CertifyStatus.UNKNOWN))
 
     @property
     def inputs(self) -> int:
@@ -226,15 +219,11 @@ class DistortionSummary(Summary[Distortion]):
         summary = self.to_json()
         words = {"cases": _counted(self.counts, DistortionStatus)} | _accuracy(self.clean_accuracy)
         if summary["left_out"]:
-            words["averaged over"] = (
-                f"{summary['averaged']:,}; {summary['left_out']:,} misclassified or with no radius"
-            )
+            words["averaged over"] = f"{summary['averaged']:,}; {summary['left_out']:,} misclassified or with no radius"
         if summary["averaged"]:
             for name in ("mean", *QUANTILES) if summary["averaged"] > 4 else ("mean",):
                 lower, upper = summary["lower"][name], summary["upper"][name]
-                words[f"{name} radius"] = at_least(lower) + (
-                    " or more" if upper is None else f" to {at_most(upper)}"
-                )
+                words[f"{name} radius"] = at_least(lower) + (" or more" if upper is None else f" to {at_most(upper)}")
         return words
 
     def methods(self) -> list[tuple[str, ...]]:
@@ -293,6 +282,4 @@ def _percent(share: float) -> str:
 
 
 def _interval(lower: float, upper: float) -> str:
-    return (
-        f"exactly {_percent(lower)}" if lower == upper else f"{_percent(lower)} to {_percent(upper)}, proved"
-    )
+    return f"exactly {_percent(lower)}" if lower == upper else f"{_percent(lower)} to {_percent(upper)}, proved"

@@ -75,9 +75,7 @@ class _Process:
         self._far_end, self._line = Pipe(duplex=False)
         # loky would replace a worker that has grown, and the new one would lack the question.
         environment = dict.fromkeys(_THREAD_COUNTS, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
-        self._executor = ProcessPoolExecutor(
-            1, initializer=_start, initargs=(self._far_end,), env=environment
-        )
+        self._executor = ProcessPoolExecutor(1, initializer=_start, initargs=(self._far_end,), env=environment)
         self.future: Future[Any] = Future()
 
     def submit(self, chunk: Chunk[R], question: Question[R] | None = None) -> Future[Reply[R]]:

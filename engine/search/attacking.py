@@ -75,9 +75,7 @@ class Polished:
                         bracket.found(nearer)
             elif bracket.witness or radius >= bracket.cap:
                 failures += 1
-            radius = (
-                bracket.upper / (1 + settings.tolerance) if bracket.witness else min(2 * radius, bracket.cap)
-            )
+            radius = bracket.upper / (1 + settings.tolerance) if bracket.witness else min(2 * radius, bracket.cap)
 
 
 def _attacked(

@@ -106,9 +106,7 @@ class _Bisection:
     def _start_from_relaxation(self) -> None:
         relaxed = Bracket(self.bracket.problem)
         try:
-            RELAXATIONS["crown"].narrow(
-                relaxed, replace(self.settings, tolerance=0.1), self.deadline, Trace()
-            )
+            RELAXATIONS["crown"].narrow(relaxed, replace(self.settings, tolerance=0.1), self.deadline, Trace())
         finally:
             if not self.trace.recording:
                 self.bracket.proved(relaxed.lower)

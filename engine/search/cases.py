@@ -34,9 +34,7 @@ class _Cases:
 
         # Leave the choices out. Either that is refuted too, or its solution shows which choice matters.
         mark = self._task.trace.mark()
-        relaxed = replace(
-            self._task, query=replace(self._task.query, formula=All(branch.atoms), replay=accept)
-        )
+        relaxed = replace(self._task, query=replace(self._task.query, formula=All(branch.atoms), replay=accept))
         try:
             if self._search(relaxed, replace(branch, choices=())):
                 self._task.evidence = self._task.evidence.weaker(relaxed.evidence)

@@ -42,9 +42,7 @@ def close_marginal(trace: Trace, branch: Branch, multipliers: Multipliers) -> bo
     """Retry in rationals a branch whose one column of multipliers came within rounding of refuting it."""
     bounds = branch.bounds
     reach = np.maximum(abs(bounds.lower), abs(bounds.upper))[multipliers.neurons]
-    if _contradiction(bounds, multipliers)[0] < -_MARGINAL * (
-        1 + np.nansum(reach * abs(multipliers.values[:, 0]))
-    ):
+    if _contradiction(bounds, multipliers)[0] < -_MARGINAL * (1 + np.nansum(reach * abs(multipliers.values[:, 0]))):
         return False
     strict = np.array([branch.neuron_of(atom) for atom in branch.atoms if atom.strict], np.int64)
     claim = bounds.graph, bounds.region, bounds.arithmetic, bounds.lower, bounds.upper, strict

@@ -79,9 +79,7 @@ def minimal_distortion(problem: Robustness, settings: Settings, trace: Trace | N
     )
 
 
-def certify_radius(
-    problem: Robustness, radius: float, settings: Settings, trace: Trace | None = None
-) -> Certification:
+def certify_radius(problem: Robustness, radius: float, settings: Settings, trace: Trace | None = None) -> Certification:
     """Whether any change within the radius alters the prediction."""
     trace, clock, compare = trace or Trace(), Deadline(), {}
     if already := problem.misclassification():
@@ -120,10 +118,7 @@ def _comparison(kind: Kind, other: Bracket, seconds: float, answer: Bracket) -> 
 def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace) -> tuple[Bracket, float]:
     bracket, deadline = Bracket(problem), Deadline(settings.timeout)
     if isinstance(
-        stop := unless_stopped(
-            partial(method_for(problem, method).narrow, bracket, settings, deadline, trace)
-        ),
-        Reason,
+        stop := unless_stopped(partial(method_for(problem, method).narrow, bracket, settings, deadline, trace)), Reason
     ):
         bracket.reason = stop
     return bracket, deadline.elapsed
@@ -131,9 +126,7 @@ def _narrowed(problem: Robustness, method: str, settings: Settings, trace: Trace
 
 def _decided(problem: Robustness, radius: float, method: str, settings: Settings, trace: Trace) -> Decision:
     outcome = unless_stopped(
-        partial(
-            method_for(problem, method).decide, problem, radius, settings, Deadline(settings.timeout), trace
-        )
+        partial(method_for(problem, method).decide, problem, radius, settings, Deadline(settings.timeout), trace)
     )
     return Decision(Verdict.UNKNOWN, reason=outcome) if isinstance(outcome, Reason) else outcome
 

@@ -17,9 +17,7 @@ _MULTIPLES = (1.05, 1.25, 2.0)
 _SIDE = 15
 
 
-def check_masking(
-    problem: Robustness, distance: float, options: SearchOptions, deadline: Deadline
-) -> Masking:
+def check_masking(problem: Robustness, distance: float, options: SearchOptions, deadline: Deadline) -> Masking:
     """How PGD fares just beyond a witness's distance as it gets more steps, and the loss around the input."""
     with np.errstate(all="ignore"):
         field, radii, fooled = Field(problem), distance * np.array(_MULTIPLES), []
@@ -27,9 +25,7 @@ def check_masking(
             points = PGD(field, replace(options, steps=steps), deadline)(radii).astype(np.float64)
             fooled.append([bool(problem.replay(*trial)) for trial in zip(points.T, radii, strict=True)])
         uphill = field.loss_direction(field.graph.evaluate(field.centre))
-        across = np.random.default_rng(options.seed).choice([-1.0, 1.0], uphill.shape) * (
-            field.lower < field.upper
-        )
+        across = np.random.default_rng(options.seed).choice([-1.0, 1.0], uphill.shape) * (field.lower < field.upper)
         along = field.stepped(field.centre, uphill, distance) - field.centre
         across *= distance / np.linalg.norm(across[:, 0], field.power)
         ticks, margins = np.linspace(-_MULTIPLES[-1], _MULTIPLES[-1], _SIDE), []

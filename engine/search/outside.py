@@ -74,9 +74,7 @@ def _by_duals(backend: Backend, task: Task, branch: Branch) -> bool:
 def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch) -> bool:
     """The solver's word that a program is infeasible is taken, and recorded as the evidence."""
     if task.trace.recording:
-        raise InputError(
-            f"the solver {backend.name} writes no certificate in the {encoding} encoding: use auto"
-        )
+        raise InputError(f"the solver {backend.name} writes no certificate in the {encoding} encoding: use auto")
     least = branch.bounds.lower[task.query.atoms, None]
     branch = replace(branch, choices=tuple(_possible(choice, least) for choice in branch.choices))
     deepest = float(shortfall(_formula(branch), least)[0])
@@ -90,9 +88,7 @@ def _by_verdict(backend: Backend, encoding: Encoding, task: Task, branch: Branch
         floor = max(deepest, float(program.objective @ program.lower))
         lower, upper = np.where(level, floor, program.lower), np.where(level, 0.0, program.upper)
         point = None
-        for solution in _ever_deeper(
-            backend, replace(program, lower=lower, upper=upper), floor, task.deadline
-        ):
+        for solution in _ever_deeper(backend, replace(program, lower=lower, upper=upper), floor, task.deadline):
             if solution.values is not None:
                 task.replay(point := _point(encoded, branch, solution.values))
             elif solution.status is Status.INFEASIBLE and point is None:

@@ -125,9 +125,7 @@ def improver(query: Query, goal: Formula, deadline: Deadline) -> Callable[[Query
     return lambda query, point: descend(query, (goal,), point[:, None], steps, deadline, head_start=8)[:, 0]
 
 
-def _walk_linear_regions(
-    query: Query, reduced: Reduced, atoms: Indices, point: Vector, deadline: Deadline
-) -> Vector:
+def _walk_linear_regions(query: Query, reduced: Reduced, atoms: Indices, point: Vector, deadline: Deadline) -> Vector:
     """Solve the LP of the point's linear region, and cross each of its walls that holds the optimum back."""
     graph, inputs = query.graph, query.graph.neurons[0]
     lower, upper = reduced.bounds.lower.copy(), reduced.bounds.upper.copy()

@@ -62,9 +62,7 @@ def output_ranges(problem: RangeProblem, settings: Settings) -> Ranges:
         return record
     lows, highs = (tuple(ends.points[side, at] for at in range(problem.count)) for side in (0, 1))
     least, most = ends.attained * _SIGNS + 0
-    return replace(
-        record, attained_lower=least, attained_upper=most, lower_witnesses=lows, upper_witnesses=highs
-    )
+    return replace(record, attained_lower=least, attained_upper=most, lower_witnesses=lows, upper_witnesses=highs)
 
 
 class _Ends:
@@ -139,17 +137,13 @@ class _Ends:
 
     def _note(self, bounds: Bounds) -> None:
         atoms = self.problem.forms.atoms
-        self.proved = np.fmax(
-            self.proved, _SIGNS * self.problem.ends(bounds.lower[atoms], bounds.upper[atoms])
-        )
+        self.proved = np.fmax(self.proved, _SIGNS * self.problem.ends(bounds.lower[atoms], bounds.upper[atoms]))
 
     def _observe(self, point: Vector) -> None:
         """One run of the model may improve any number of ends."""
         if seen := self.problem.observe(point):
             space, ports = self.problem.neighbourhood, self.problem.network.inputs
-            values = (
-                space.input_at(seen[0]).astype(space.dtype).reshape(ports[0].shape if len(ports) == 1 else -1)
-            )
+            values = space.input_at(seen[0]).astype(space.dtype).reshape(ports[0].shape if len(ports) == 1 else -1)
             is_better = (_SIGNS * seen[1] < self.attained) & np.isfinite(seen[1])
             for side, at in np.argwhere(is_better).tolist():
                 self.points[side, at] = values
@@ -174,6 +168,4 @@ def _by_lp(task: Task, bounds: Bounds) -> Bounds:
     tree, costs = Tree(Layout.of(encoded.program)), signs[:, None] * encoded.forms(neurons)[0]
     duals = [tree.start(objective=cost, minimising=True).finish(task.deadline).duals for cost in costs]
     objective = Objective.of_neurons(bounds, len(bounds.graph.nodes) - 1, neurons, signs)
-    return bounds.tightened(
-        neurons, signs, dual_bound(bounds, objective, encoded.multipliers(np.hstack(duals)))
-    )
+    return bounds.tightened(neurons, signs, dual_bound(bounds, objective, encoded.multipliers(np.hstack(duals))))

@@ -102,9 +102,7 @@ def _lp_margin(task: Task, bounds: Bounds) -> float:
     cases = query.formula.parts if isinstance(query.formula, AnyOf) else (query.formula,)
     reduced = eliminate(bounds, np.arange(query.atoms.start, query.atoms.stop), task.deadline)
     margin = math.inf
-    for known, case in sorted(
-        ((float(shortfall(case, least)[0]), case) for case in cases), key=lambda pair: pair[0]
-    ):
+    for known, case in sorted(((float(shortfall(case, least)[0]), case) for case in cases), key=lambda pair: pair[0]):
         if known >= margin or margin <= 0:
             break
         atoms = Branch(ROOT, bounds).asserting(case, ROOT).atom_neurons

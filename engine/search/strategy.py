@@ -14,9 +14,7 @@ def choose_search(options: SearchOptions) -> Search:
     check_pairing(options.solver, options.encoding)
     if options.relax_layers:
         if options.solver not in ("auto", "simplex"):
-            raise InputError(
-                f"--relax-layers is a setting of our own search; leave out --solver {options.solver}"
-            )
+            raise InputError(f"--relax-layers is a setting of our own search; leave out --solver {options.solver}")
         return relu_split.search
     if options.solver not in ("auto", "simplex"):
         from clearance.search.outside import outside_search  # Most runs never need it.

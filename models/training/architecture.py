@@ -32,10 +32,7 @@ class Geometry:
         if self.is_dense:
             return self.weight[:1]
         axes = zip(self.source[1:], self.weight[2:], self.padding, self.stride, strict=True)
-        return (
-            self.weight[0],
-            *((length + 2 * pad - window) // step + 1 for length, window, pad, step in axes),
-        )
+        return (self.weight[0], *((length + 2 * pad - window) // step + 1 for length, window, pad, step in axes))
 
     def holds(self, other: "Geometry") -> bool:
         """Whether this is the other layer, or a wider one of its kind."""
@@ -48,9 +45,7 @@ def plan(layers: str, source: Shape, classes: int) -> list[Geometry]:
     planned = []
     for word in [*filter(None, layers.lower().replace(" ", "").split(",")), str(classes)]:
         if not (match := _LAYER.fullmatch(word)):
-            raise InputError(
-                f"--layers: {word[:40]!r} is no layer; give widths and convolutions, as in conv16k5s2,32"
-            )
+            raise InputError(f"--layers: {word[:40]!r} is no layer; give widths and convolutions, as in conv16k5s2,32")
         width, filters, window, stride, padding = (int(part or 0) for part in match.groups())
         if width:
             layer = Geometry(source, (width, math.prod(source)))

@@ -37,9 +37,7 @@ class Layer:
         shape = self.geometry
         if shape.is_dense:
             return functional.linear(values, weight, bias)
-        images = functional.conv2d(
-            values.reshape(-1, *shape.source), weight, bias, shape.stride, shape.padding
-        )
+        images = functional.conv2d(values.reshape(-1, *shape.source), weight, bias, shape.stride, shape.padding)
         return images.reshape(*values.shape[:-1], -1)
 
     def rows(self, neurons: Tensor) -> Tensor:
@@ -60,9 +58,7 @@ class Layer:
         windows = windows.permute(1, 3, 5, 0, 2, 4).flatten(0, 2)
         margin = windows.shape[2] - 1, windows.shape[3] - 1
         phases = functional.conv2d(coefficients.reshape(-1, *shape.result), windows, padding=margin)
-        images = (
-            phases.unflatten(1, (channels, down, across)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
-        )
+        images = phases.unflatten(1, (channels, down, across)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
         # A negative amount crops.
         bottom, right = top + shape.source[1] - images.shape[2], left + shape.source[2] - images.shape[3]
         return functional.pad(images, (-left, right, -top, bottom)).reshape(*coefficients.shape[:-1], -1)

@@ -25,17 +25,12 @@ class Examples:
 
     @classmethod
     def of(
-        cls,
-        inputs: ArrayLike,
-        labels: ArrayLike,
-        domain: tuple[ArrayLike, ArrayLike] = (-torch.inf, torch.inf),
+        cls, inputs: ArrayLike, labels: ArrayLike, domain: tuple[ArrayLike, ArrayLike] = (-torch.inf, torch.inf)
     ) -> "Examples":
         """One input for each entry of the first axis, with its class number. No attack leaves the domain."""
         values, classes = torch.tensor(inputs, dtype=torch.float32), torch.tensor(labels)
         if values.ndim < 2 or not values.numel() or classes.shape != values.shape[:1]:
-            raise InputError(
-                f"{tuple(classes.shape)} labels for {tuple(values.shape)} inputs; give one for each"
-            )
+            raise InputError(f"{tuple(classes.shape)} labels for {tuple(values.shape)} inputs; give one for each")
         if (classes != classes.long().abs()).any():
             raise InputError("labels are class numbers, counted from 0")
         rows = values.flatten(1)

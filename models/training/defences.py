@@ -51,9 +51,7 @@ class Defences:
         def loss(batch: Batch, done: float) -> Tensor:
             # Steps keep their length, so their number grows with the radius.
             share = min(done / _ITERATIVE_RAMP, 1)
-            return self._attacked(
-                batch.box(share * self._radius), batch.labels, math.ceil(share * self._steps)
-            )
+            return self._attacked(batch.box(share * self._radius), batch.labels, math.ceil(share * self._steps))
 
         return self._only(loss)
 
@@ -72,9 +70,7 @@ class Defences:
 
     def complement_entropy(self) -> list[Stage]:
         if self.chain.classes < 3:
-            raise InputError(
-                f"{Defence.COMPLEMENT_ENTROPY} needs three classes or more; choose another defence"
-            )
+            raise InputError(f"{Defence.COMPLEMENT_ENTROPY} needs three classes or more; choose another defence")
         return self._only(lambda batch, _: losses.complement_entropy(self.chain(batch.clean), batch.labels))
 
     def prototype(self) -> list[Stage]:
@@ -106,9 +102,7 @@ class Defences:
     def lp_dual(self) -> list[Stage]:
         def loss(batch: Batch, done: float) -> Tensor:
             box = batch.box(self._radius * min(0.1 + 0.9 * done / _LP_DUAL_RAMP, 1))
-            return losses.worst_case(
-                least_margins(self.chain, box, batch.labels, self.generator), batch.labels
-            )
+            return losses.worst_case(least_margins(self.chain, box, batch.labels, self.generator), batch.labels)
 
         return self._only(loss)
 
@@ -127,9 +121,7 @@ class Defences:
         zonotope = before.through(layers[depth - 1 : depth], self.generator) if depth else box
         loss = self._attacked(zonotope, labels, self._steps)
         if done < _COLT_BLEND:
-            earlier = (
-                self._attacked(before, labels, self._steps) if depth else self.natural()[0].loss(batch, done)
-            )
+            earlier = self._attacked(before, labels, self._steps) if depth else self.natural()[0].loss(batch, done)
             loss = torch.lerp(earlier, loss, done / _COLT_BLEND)
         if remaining:
             bounds = zonotope.bounds(layers[depth], self.generator)
@@ -138,9 +130,7 @@ class Defences:
 
     def _attacked(self, zonotope: Zonotope, labels: Tensor, steps: int) -> Tensor:
         loss = partial(cross_entropy, target=labels)
-        return loss(
-            self.chain(zonotope.attack(self.chain, loss, steps, self.generator), len(zonotope.relaxed))
-        )
+        return loss(self.chain(zonotope.attack(self.chain, loss, steps, self.generator), len(zonotope.relaxed)))
 
     def _only(self, loss: Callable[[Batch, float], Tensor]) -> list[Stage]:
         return [Stage(self.recipe.defence, self.chain.parameters(), loss)]

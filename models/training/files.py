@@ -28,9 +28,7 @@ def to_onnx(chain: Chain, description: str = "") -> onnx.ModelProto:
 
     def add(operator: str, name: str, *operands: Tensor, **attributes: Any) -> None:
         names = [f"{name}_{position}" for position in range(len(operands))]
-        constants.extend(
-            map(numpy_helper.from_array, (tensor.numpy(force=True) for tensor in operands), names)
-        )
+        constants.extend(map(numpy_helper.from_array, (tensor.numpy(force=True) for tensor in operands), names))
         source = nodes[-1].output[0] if nodes else "input"
         nodes.append(helper.make_node(operator, [source, *names], [name], name, **attributes))
 

@@ -44,9 +44,7 @@ def new_chain(examples: Examples, layers: str = DEFAULT_LAYERS, seed: int = 0) -
     if not _WELL_SCALED[0] <= max(-float(least), float(most)) <= _WELL_SCALED[1]:
         # An image's pixels share their units. A table's columns need not.
         axis = 0 if len(examples.shape) == 1 else None
-        deviation, mean = (
-            part.expand(examples.inputs.shape[1]) for part in torch.std_mean(examples.inputs, axis)
-        )
+        deviation, mean = (part.expand(examples.inputs.shape[1]) for part in torch.std_mean(examples.inputs, axis))
         standard = mean, deviation.where(deviation > 0, 1)
     chain = Chain([Layer.random(geometry, generator) for geometry in planned], examples.shape, standard)
     return chain.shifted(-examples.inputs.mean(dim=0)) if _needs_centring(chain) else chain
@@ -88,9 +86,7 @@ def train(
     updates = math.ceil(recipe.epochs * math.ceil(len(examples) / recipe.batch_size) / len(stages))
     batches = _shuffled(len(examples), recipe)
     for number, stage in enumerate(stages):
-        groups = [
-            {"params": tensor.requires_grad_(), "scale": _rate_scale(tensor)} for tensor in stage.parameters
-        ]
+        groups = [{"params": tensor.requires_grad_(), "scale": _rate_scale(tensor)} for tensor in stage.parameters]
         optimiser = torch.optim.Adam(groups, fused=True)
         for update, indices in enumerate(islice(batches, updates), 1):
             done = update / updates
@@ -122,6 +118,4 @@ def _rate_scale(tensor: Tensor) -> float:
 def _shuffled(count: int, recipe: Recipe) -> Iterator[Tensor]:
     generator = torch.Generator().manual_seed(recipe.seed)
     while True:
-        yield from torch.randperm(count, generator=generator).tensor_split(
-            math.ceil(count / recipe.batch_size)
-        )
+        yield from torch.randperm(count, generator=generator).tensor_split(math.ceil(count / recipe.batch_size))

@@ -14,19 +14,11 @@ _BATCH_SIZE = 100
 
 def accuracy(chain: Chain, examples: Examples) -> float:
     batches = (examples.batch(chain, indices) for indices in torch.arange(len(examples)).split(_BATCH_SIZE))
-    return sum(int((chain(batch.clean).argmax(dim=1) == batch.labels).sum()) for batch in batches) / len(
-        examples
-    )
+    return sum(int((chain(batch.clean).argmax(dim=1) == batch.labels).sum()) for batch in batches) / len(examples)
 
 
 def latent_robustness(
-    chain: Chain,
-    examples: Examples,
-    radius: float,
-    *,
-    count: int = ATTACKED_INPUTS,
-    steps: int = 40,
-    seed: int = 0,
+    chain: Chain, examples: Examples, radius: float, *, count: int = ATTACKED_INPUTS, steps: int = 40, seed: int = 0
 ) -> list[float]:
     """The share of inputs that survive an attack on the input, then on each hidden layer's zonotope in turn.
 
@@ -34,9 +26,7 @@ def latent_robustness(
     that is lost stays lost. A latent example need not come from any input.
     """
     generator = torch.Generator(chain.layers[0].weight.device).manual_seed(seed)
-    chosen = (
-        torch.linspace(0, len(examples) - 1, min(count, len(examples)), dtype=torch.float64).round().long()
-    )
+    chosen = torch.linspace(0, len(examples) - 1, min(count, len(examples)), dtype=torch.float64).round().long()
     examples.check_fit(chain)
     survivors = [0] * len(chain.layers)
     for indices in chosen.split(_BATCH_SIZE):

@@ -36,9 +36,7 @@ class Recipe:
     seed: int = 0
 
     def __str__(self) -> str:
-        settings = {
-            name: value for name, value in vars(self).items() if value is not None and name != "defence"
-        }
+        settings = {name: value for name, value in vars(self).items() if value is not None and name != "defence"}
         words = (f"{name.replace('_', ' ')} {value}" for name, value in settings.items())
         return f"{self.defence} ({', '.join(words)})"
 

@@ -105,14 +105,10 @@ class Zonotope:
             values = step.slope * step.layer(values) + step.height * (1 + error)
         return values
 
-    def attack(
-        self, chain: Chain, loss: Callable[[Tensor], Tensor], steps: int, generator: torch.Generator
-    ) -> Tensor:
+    def attack(self, chain: Chain, loss: Callable[[Tensor], Tensor], steps: int, generator: torch.Generator) -> Tensor:
         """A point where the loss of the remaining layers' scores is high. In a plain box this is PGD."""
         sizes = [self.reach, *(step.height for step in self.relaxed)]
-        errors = [
-            torch.empty_like(size).uniform_(-1, 1, generator=generator).requires_grad_() for size in sizes
-        ]
+        errors = [torch.empty_like(size).uniform_(-1, 1, generator=generator).requires_grad_() for size in sizes]
         for _ in range(steps):
             gradients = torch.autograd.grad(loss(chain(self.point(errors), len(self.relaxed))), errors)
             with torch.no_grad():
@@ -128,7 +124,5 @@ def least_margins(chain: Chain, box: Zonotope, labels: Tensor, generator: torch.
     scores = last(zonotope.centre)
     rows = last.weight[labels, None] - last.weight
     return (
-        scores.gather(1, labels[:, None])
-        - scores
-        - zonotope.extent(rows, torch.arange(len(rows), device=rows.device))
+        scores.gather(1, labels[:, None]) - scores - zonotope.extent(rows, torch.arange(len(rows), device=rows.device))
     )

@@ -119,12 +119,7 @@ def _combine(matrix: Matrix, weights: Vector, ends: Indices, used: Indices, resu
         result[index] = 0.0
     for start in range(0, count, 4):
         last = count - 1
-        a, b, c, d = (
-            used[start],
-            used[min(start + 1, last)],
-            used[min(start + 2, last)],
-            used[min(start + 3, last)],
-        )
+        a, b, c, d = (used[start], used[min(start + 1, last)], used[min(start + 2, last)], used[min(start + 3, last)])
         wa, wb, wc, wd = weights[a], weights[b] * (b != a), weights[c] * (c != b), weights[d] * (d != c)
         end = max(max(ends[a], ends[b]), max(ends[c], ends[d])) if len(ends) else matrix.shape[1]
         ra, rb, rc, rd = matrix[a], matrix[b], matrix[c], matrix[d]
@@ -349,9 +344,7 @@ def _endless_step(work: Scratch, slope: float, needed: float) -> tuple[float, fl
 
 
 @_lean
-def _exchange(
-    columns: Columns, basis: Basis, work: Scratch, position: int, entering: int, step: float
-) -> None:
+def _exchange(columns: Columns, basis: Basis, work: Scratch, position: int, entering: int, step: float) -> None:
     """Flip the variables that the step passed, and swap one into the basis."""
     leaving, to_zero = basis.basic[position], basis.value[position] < 0
     for variable in range(len(basis.cost)):
@@ -392,9 +385,7 @@ def _exchange(
 
 
 @_lean
-def _optimise(
-    columns: Columns, basis: Basis, work: Scratch, cutoff: float, limit: int, hasty: bool
-) -> tuple[int, int]:
+def _optimise(columns: Columns, basis: Basis, work: Scratch, cutoff: float, limit: int, hasty: bool) -> tuple[int, int]:
     """Pivot to the optimum, or until the bound passes the cutoff, which leaves only the duals usable.
 
     The last pivots gain little. A `hasty` call skips them once the point is good enough to choose a split by.
@@ -494,9 +485,7 @@ def _report_leaf(columns: Columns, basis: Basis, walk: Walk) -> None:
 
 
 @_lean
-def start(
-    columns: Columns, walk: Walk, work: Scratch, costs: Vector, widths: Vector, right_side: Vector
-) -> None:
+def start(columns: Columns, walk: Walk, work: Scratch, costs: Vector, widths: Vector, right_side: Vector) -> None:
     """Fill level 0 with the basis of the rows' own slacks, every other variable at its cheaper end."""
     for index in range(walk.reals.shape[1]):
         walk.reals[0, index] = 0.0
@@ -534,15 +523,7 @@ def start(
 
 
 @_lean
-def explore(
-    columns: Columns,
-    walk: Walk,
-    work: Scratch,
-    first: int,
-    pivots: int,
-    depth: int,
-    minimising: bool,
-) -> int:
+def explore(columns: Columns, walk: Walk, work: Scratch, first: int, pivots: int, depth: int, minimising: bool) -> int:
     """Search depth first, for about this many pivots. Each level of the stack is a node that is still open.
 
     A node is a leaf once its bound passes the cutoff, no pair needs splitting, or it is this deep. In the last

@@ -72,17 +72,12 @@ class Layout:
             by_row, least, most = by_row_single, least - lost, most + lost
         by_column = np.zeros((dense_count, -(-rows // _LANES) * _LANES))
         by_column[:, :rows] = by_row.T
-        ends = (
-            dense_count - (by_row[:, ::-1] != 0).argmax(axis=1) if dense_count else np.zeros(rows, np.int64)
-        )
+        ends = dense_count - (by_row[:, ::-1] != 0).argmax(axis=1) if dense_count else np.zeros(rows, np.int64)
 
         total = count + pair_count + rows
         home, entry = np.zeros(total, np.int64), np.zeros(total)
         if rows:
-            home[dense_count:count], entry[dense_count:count] = (
-                abs(singles).argmax(axis=0),
-                singles.sum(axis=0),
-            )
+            home[dense_count:count], entry[dense_count:count] = (abs(singles).argmax(axis=0), singles.sum(axis=0))
         home[total - rows :], entry[total - rows :] = np.arange(rows), -1
         vertices = np.column_stack([slots[program.pairs], count + np.arange(pair_count)])
         pair_of = np.full(total, -1)
@@ -100,6 +95,4 @@ class Layout:
         return costs, float(objective @ self.program.lower)
 
     def values(self, scaled: Vector) -> Vector:
-        return self.program.lower + np.clip(scaled[self.slots], 0, 1) * (
-            self.program.upper - self.program.lower
-        )
+        return self.program.lower + np.clip(scaled[self.slots], 0, 1) * (self.program.upper - self.program.lower)

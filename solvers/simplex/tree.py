@@ -128,9 +128,7 @@ class Tree:
         """Search for a few milliseconds, numbering new nodes from `first_number`."""
         self._walk.counts[LEAVES] = self._walk.counts[SPLITS] = self._walk.cutoff[1] = 0
         settings = first_number, int(_BURST_WORK / self._pivot_work) + 1, self._depth, self._minimising
-        while (
-            end := kernels.explore(self.layout.columns, self._walk, self._work, *settings)
-        ) == kernels.STACK_FULL:
+        while (end := kernels.explore(self.layout.columns, self._walk, self._work, *settings)) == kernels.STACK_FULL:
             self._deepen()
         walk = self._walk
         leaves = walk.counts[LEAVES]

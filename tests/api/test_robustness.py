@@ -135,9 +135,7 @@ def test_mean_and_std_by_channel_leave_the_radius_in_the_units_before_them():
     cnn, mean, std = random_cnn(0), np.float32([0.4, 0.6]), np.float32([0.2, 0.3])
     x = np.random.default_rng(0).random((1, 2, 5, 4), np.float32)
     record = clearance.certify(cnn, x, radius=0.5, mean=mean, std=std, domain=(0, 1))
-    before, after = (
-        predicted(cnn, (p - mean[:, None, None]) / std[:, None, None]) for p in (x, record.witness)
-    )
+    before, after = (predicted(cnn, (p - mean[:, None, None]) / std[:, None, None]) for p in (x, record.witness))
     assert (before, after) == (record.label, record.adversarial_label)
     assert before != after
     assert abs(record.witness - x).max() <= 0.5

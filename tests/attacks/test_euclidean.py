@@ -45,9 +45,7 @@ def case(seed, size):
 
 
 def truth(pieces, x, label, target, domain):
-    contests = (
-        [(rival, [label]) for rival in {0, 1, 2} - {label}] if target is None else [(target, [0, 1, 2])]
-    )
+    contests = [(rival, [label]) for rival in {0, 1, 2} - {label}] if target is None else [(target, [0, 1, 2])]
     return min(
         least_square(
             x.astype(float),

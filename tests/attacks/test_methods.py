@@ -93,9 +93,7 @@ def test_operator_norms_are_never_too_small(power):
 def test_error_terms_count():
     """Over the reals the margin is x. In float32, (x + 2^25) - 2^25 is 0, and the second class wins."""
     network = mlp([[[1]], [[1], [0]]], [[2.0**25], [-(2.0**25), 0.5]])
-    real, rounded = (
-        radii(network, [2.5], PROVED, arithmetic=arithmetic) for arithmetic in ("real", "float32")
-    )
+    real, rounded = (radii(network, [2.5], PROVED, arithmetic=arithmetic) for arithmetic in ("real", "float32"))
     assert predicted(network, np.float32([[1.9]])) == 1
     assert all(real[name] > 1.9 and rounded[name] <= 0.5 for name in PROVED)
 
@@ -117,9 +115,7 @@ def test_nothing_crosses_the_enumerated_minimum(seed, norm):
 
 @pytest.mark.parametrize("norm", DISTANCES)
 @pytest.mark.parametrize(
-    "network",
-    [random_cnn(1, residual=True), random_mlp(2, [5, 8, 3], activation="Tanh")],
-    ids=["dag", "tanh"],
+    "network", [random_cnn(1, residual=True), random_mlp(2, [5, 8, 3], activation="Tanh")], ids=["dag", "tanh"]
 )
 def test_proved_scores_stay_under_a_witness(network, norm):
     x = np.random.default_rng(0).random(clearance.load(network).inputs[0].shape, np.float32)

@@ -33,9 +33,7 @@ def any_multipliers(rng, graph, columns):
 
 def atom_bounds(bounds, signs, *arguments, **options):
     graph = bounds.graph
-    objective = Objective.of_neurons(
-        bounds, len(graph.nodes) - 1, np.full(len(signs), graph.neuron_count - 1), signs
-    )
+    objective = Objective.of_neurons(bounds, len(graph.nodes) - 1, np.full(len(signs), graph.neuron_count - 1), signs)
     return dual_bound(bounds, objective, *arguments, **options)
 
 

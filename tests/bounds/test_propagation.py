@@ -51,9 +51,7 @@ def test_bounds_hold_every_sampled_run(function, decades, radius, ball, monkeypa
     found += [propagated(graph, region), propagated(graph, region, intervals=False)]
     found.append(optimise(found[1], Deadline()))
     for bounds in found:
-        assert np.all(
-            (rationals(bounds.lower)[:, None] <= exact) & (exact <= rationals(bounds.upper)[:, None])
-        )
+        assert np.all((rationals(bounds.lower)[:, None] <= exact) & (exact <= rationals(bounds.upper)[:, None]))
         assert not radius or holds(bounds, neuron_values(graph, sample(region, 3000)))
 
 
@@ -76,11 +74,7 @@ def test_patches_are_a_submatrix(width):
     whole = convolution(rng, 7, 3, 6, groups=2)
     rows, columns = (np.flatnonzero(rng.random(size) < 0.7) for size in whole.shape)
     patches, matrix = Patches(whole, rows, columns), whole.to_sparse().toarray()[np.ix_(rows, columns)]
-    for linear, expected in (
-        (patches, matrix),
-        (patches.transposed, matrix.T),
-        (patches.absolute, abs(matrix)),
-    ):
+    for linear, expected in ((patches, matrix), (patches.transposed, matrix.T), (patches.absolute, abs(matrix))):
         batch = rng.normal(size=(linear.shape[1], width)) * (rng.random((linear.shape[1], 1)) < 0.6)
         np.testing.assert_allclose(linear.apply(batch), expected @ batch, atol=1e-12)
         np.testing.assert_array_equal(linear.to_sparse().toarray(), expected)
@@ -113,11 +107,7 @@ def test_optimised_bounds_respect_imposed_splits():
 @pytest.mark.parametrize("seed", range(4))
 def test_optimised_slopes_reach_the_triangle_lp(seed):
     rng, hidden = np.random.default_rng(seed), 30
-    first, bias, last = (
-        rng.normal(size=(hidden, INPUTS)),
-        rng.normal(size=hidden),
-        rng.normal(size=(1, hidden)),
-    )
+    first, bias, last = (rng.normal(size=(hidden, INPUTS)), rng.normal(size=hidden), rng.normal(size=(1, hidden)))
     layers = Affine(((0, Dense(first)),), bias), Activation(1, Function.RELU, hidden)
     atom = Affine(((2, Dense(last)),), np.zeros(1)), Activation(3, Function.IDENTITY, 1)
     plain = propagated(Graph((Input(INPUTS), *layers, *atom)), region := random_region(seed, 0.5))

@@ -20,9 +20,7 @@ def files(tmp_path):
 
 def test_help_imports_nothing_heavy():
     script = "import sys, clearance.cli; clearance.cli.main(['certify', '--help']); print(*sys.modules)"
-    printed = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "--min-certified" in printed
     assert not {"numpy", "numba", "onnx", "scipy"} & set(printed.split())
 
@@ -34,12 +32,7 @@ def test_distortion_records_have_the_documented_fields(files):
     record = outcome.records[0]
     names = "format seconds index label target norm status lower upper rounding adversarial_label witness"
     assert {*names.split(), "arithmetic", "evidence", "compare"} <= set(record)
-    assert (record["format"], record["norm"], record["status"], record["witness"]) == (
-        1,
-        "inf",
-        "minimal",
-        None,
-    )
+    assert (record["format"], record["norm"], record["status"], record["witness"]) == (1, "inf", "minimal", None)
     assert set(record["compare"]["crown"]) == {"kind", "value", "finished", "seconds"}
     assert "norm inf, domain none, method exact, float32 arithmetic" in outcome.err
 
@@ -107,9 +100,7 @@ def test_batch_writes_a_witness_for_each_violation_and_goes_on_after_an_error(tm
     assert "gone.onnx" in records[1]["note"]
     witnesses = {record["witness"] for record in records} - {None}
     assert [0.5 <= np.load(tmp_path / "out" / name).item() <= 1 for name in witnesses] == [True, True]
-    assert (
-        "2 sat, 2 unsat, 1 error" in run("batch", instances, "--out", tmp_path / "out", "--timeout", 30).out
-    )
+    assert "2 sat, 2 unsat, 1 error" in run("batch", instances, "--out", tmp_path / "out", "--timeout", 30).out
     (tmp_path / "two.vnnlib").write_text((tmp_path / "half.vnnlib").read_text())
     assert "differ in instances" in refusal("batch", instances, "--out", tmp_path / "out")
 

@@ -43,11 +43,7 @@ def test_the_page_stands_alone_and_names_stay_text(page):
 
 
 def test_a_browser_draws_every_picture(page):
-    if not (
-        browser := next(
-            filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-        )
-    ):
+    if not (browser := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
         pytest.skip("needs Chromium")
     # The report allows no script, so a page beside it looks in.
     (page.parent / "probe.html").write_text(

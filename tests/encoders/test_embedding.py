@@ -65,9 +65,7 @@ def test_rounding_an_input_to_float32_is_covered():
 
 def test_over_the_reals_z3_gets_the_exact_function():
     solver, x = z3.Solver(), z3.Real("x")
-    embedding = clearance.encode(
-        mlp([[[0.1], [-0.1]], [[1, 1]]]), -1, 2, into=solver, inputs=[x], arithmetic="real"
-    )
+    embedding = clearance.encode(mlp([[[0.1], [-0.1]], [[1, 1]]]), -1, 2, into=solver, inputs=[x], arithmetic="real")
     assert embedding.exact
     weight = Fraction(float(np.float32(0.1)))
     assert not is_feasible(solver, embedding.obligation, embedding[0] != z3.Abs(x) * z3.RealVal(weight))
@@ -75,11 +73,7 @@ def test_over_the_reals_z3_gets_the_exact_function():
 
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
-    [
-        ("dense", {}, "rounding"),
-        ("dense", {"encoding": "lp"}, "triangles"),
-        ("tanh", {"arithmetic": "real"}, "lines"),
-    ],
+    [("dense", {}, "rounding"), ("dense", {"encoding": "lp"}, "triangles"), ("tanh", {"arithmetic": "real"}, "lines")],
 )
 def test_an_over_approximation_says_so(name, options, cause):
     embedding = clearance.encode(MODELS[name], -1, 1, into=z3.Solver(), **options)
@@ -88,9 +82,7 @@ def test_an_over_approximation_says_so(name, options, cause):
 
 
 @pytest.mark.parametrize("make", [z3.Solver, scip])
-@pytest.mark.parametrize(
-    ("value", "is_inside"), [(-1e6, False), (-1, True), (0.25, True), (1, True), (1.01, False)]
-)
+@pytest.mark.parametrize(("value", "is_inside"), [(-1e6, False), (-1, True), (0.25, True), (1, True), (1.01, False)])
 def test_inputs_are_never_confined(make, value, is_inside):
     for truth in (True, False):
         solver = make()
@@ -143,9 +135,7 @@ def test_bad_arguments_are_refused_and_add_nothing(changes, message):
 def test_the_closed_loop_example(capsys):
     example = runpy.run_path(Path(__file__).parents[2] / "examples" / "closed_loop.py", run_name="__main__")
     verdicts = ["as built, safe", "motor reversed, leaves the box"]
-    assert capsys.readouterr().out.splitlines() == [
-        f"{name}: {said}" for name in ("Z3", "SCIP") for said in verdicts
-    ]
+    assert capsys.readouterr().out.splitlines() == [f"{name}: {said}" for name in ("Z3", "SCIP") for said in verdicts]
 
     # The proof is not vacuous: a goal that a simulated run misses is not proved.
     controller, state = example["controller"], np.array([0.5, 0.5])

@@ -21,13 +21,7 @@ SPIKE = mlp([[[1], [1], [1]], [[2**22, -(2**23), 2**22]]], [[-0.5 + 2**-22, -0.5
 QUERIES = {
     "reached": (ABSOLUTE, ["(>= Y[0] 0.5)"], (-1, 1), True, True),
     "out of reach": (ABSOLUTE, ["(>= Y[0] 1.5)"], (-1, 1), False, False),
-    "needs a split": (
-        ABSOLUTE,
-        ["(>= Y[0] 0.5)", "(<= -0.2 (+ X[0] (* 0.01 Y[0])) 0.2)"],
-        (-1, 1),
-        False,
-        True,
-    ),
+    "needs a split": (ABSOLUTE, ["(>= Y[0] 0.5)", "(<= -0.2 (+ X[0] (* 0.01 Y[0])) 0.2)"], (-1, 1), False, True),
     "either side": (mlp([1]), ["(or (>= Y[0] 1) (<= Y[0] -1))"], (-0.5, 0.5), False, False),
     "second branch": (mlp([1]), ["(or (>= Y[0] 2) (>= Y[0] 0.5))"], (0, 1), True, True),
     "gap": (mlp([1]), ["(or (<= Y[0] 0.1) (>= Y[0] 0.9))", "(<= 0.2 Y[0] 0.8)"], (0, 1), False, False),
@@ -38,13 +32,7 @@ QUERIES = {
         False,
         False,
     ),
-    "nested": (
-        PAIR,
-        ["(or (>= Y[0] 2) (and (>= Y[1] 0.9) (or (<= Y[1] 0.1) (<= Y[0] 0.1))))"],
-        (0, 1),
-        True,
-        True,
-    ),
+    "nested": (PAIR, ["(or (>= Y[0] 2) (and (>= Y[1] 0.9) (or (<= Y[1] 0.1) (<= Y[0] 0.1))))"], (0, 1), True, True),
     "thirty choices": (
         mlp([np.eye(30)]),
         [f"(or (<= Y[{i}] 0.25) (>= Y[{i}] 0.75))" for i in range(30)],
@@ -112,17 +100,13 @@ def test_a_solution_is_read_by_the_query_s_names(tmp_path, assertions, box):
 def test_a_stable_neuron_gets_no_binary(tmp_path):
     network = clearance.load(mlp([[[1], [1], [1]], [[1, 1, 1]]], [[5, -5, -0.5], 0]))
     model = scip_model(clearance.export(network, stated(network, "(>= Y[0] 6)"), tmp_path / "a.lp").path)
-    assert [variable.name for variable in model.getVars() if variable.vtype() != "CONTINUOUS"] == [
-        "relu1_2_on"
-    ]
+    assert [variable.name for variable in model.getVars() if variable.vtype() != "CONTINUOUS"] == ["relu1_2_on"]
 
 
 @pytest.mark.parametrize("name", ["X", "e", "End", "inf", "relu1", "bounds", "a.b-c"])
 def test_any_tensor_name_is_safe(tmp_path, name):
     network = clearance.load(ABSOLUTE)
-    (query := tmp_path / "q.vnnlib").write_text(
-        text(network, ["(>= Y[0] 0.5)"], box=(-1, 1)).replace("X", name)
-    )
+    (query := tmp_path / "q.vnnlib").write_text(text(network, ["(>= Y[0] 0.5)"], box=(-1, 1)).replace("X", name))
     try:
         clearance.verify(network, query)
     except clearance.QueryError:
@@ -132,9 +116,7 @@ def test_any_tensor_name_is_safe(tmp_path, name):
         assert all(reader(path) for reader in readers)
 
 
-@pytest.mark.parametrize(
-    ("suffix", "lines"), [("lp", linear_files.lp_lines), ("mps", linear_files.mps_lines)]
-)
+@pytest.mark.parametrize(("suffix", "lines"), [("lp", linear_files.lp_lines), ("mps", linear_files.mps_lines)])
 def test_numbers_read_back_bit_for_bit(tmp_path, suffix, lines):
     rng = np.random.default_rng(0)
     matrix, limits = rng.normal(size=(3, 9)) * 10.0 ** rng.integers(-6, 6, 9), rng.normal(size=3)

@@ -157,9 +157,7 @@ def test_a_computed_weight_covers_its_real_value():
 
 
 def test_a_narrowing_cast_rounds():
-    narrowing = model(
-        [node("Cast", "x", "n", to=1), node("Cast", "n", "y", to=11)], {"x": (1,)}, dtype=np.float64
-    )
+    narrowing = model([node("Cast", "x", "n", to=1), node("Cast", "n", "y", to=11)], {"x": (1,)}, dtype=np.float64)
     network = load(narrowing)
     low, high = enclosure(network, [0.1])
     assert network.arithmetic == "float32"
@@ -167,9 +165,7 @@ def test_a_narrowing_cast_rounds():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    ("op", "allowance"), [("Sigmoid", SIGMOID_ERROR), ("Tanh", TANH_ERROR), ("Elu", ELU_ERROR)]
-)
+@pytest.mark.parametrize(("op", "allowance"), [("Sigmoid", SIGMOID_ERROR), ("Tanh", TANH_ERROR), ("Elu", ELU_ERROR)])
 def test_allowances_exceed_the_runtimes_error(dtype, op, allowance):
     point = np.concatenate([np.linspace(-20, 20, 100_001), [-1e4, -100, 100, 1e4, 1e-30]]).astype(dtype)
     network = load(model([node(op, "x", "y")], {"x": point.shape}, dtype=dtype))
@@ -218,9 +214,7 @@ def random_graph(rng):
         step("MatMul", "V"),
         step("AveragePool", kernel_shape=[3, 3], pads=[1] * 4),
     ]
-    shapes = {"K": (4, 4, 3, 3), "V": (4, 4), "s": (), "e": shape, "p": (4, 1, 1)} | dict.fromkeys(
-        "cghm", (4,)
-    )
+    shapes = {"K": (4, 4, 3, 3), "V": (4, 4), "s": (), "e": shape, "p": (4, 1, 1)} | dict.fromkeys("cghm", (4,))
     constants = {name: rng.normal(size=size) for name, size in shapes.items()}
     constants |= {"v": rng.random(4), "I": np.eye(4)[..., None, None], "picks": [1, 1, 0, 3]}
     constants["shift"] = [0, 0, 1, -1, 0, 0, -1, 1]

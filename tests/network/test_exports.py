@@ -107,9 +107,7 @@ def test_scikit_learn_classifier(dtype, labels, activation, zipmap):
     (port,) = network.outputs
     assert (port.head, port.shape) == (Head.SOFTMAX, (1, len(labels)))
     assert network.graph.is_piecewise_linear == (activation == "relu")
-    np.testing.assert_allclose(
-        network.run(samples[0])[port.name], pipeline.predict_proba(samples[:1]), atol=1e-5
-    )
+    np.testing.assert_allclose(network.run(samples[0])[port.name], pipeline.predict_proba(samples[:1]), atol=1e-5)
 
 
 @pytest.mark.parametrize(("classes", "dtype"), [(2, np.float32), (4, np.float32), (4, np.float64)])
@@ -126,9 +124,7 @@ def test_scikit_learn_linear_models(classes, dtype):
 
 
 def test_zipmap_keeps_the_order_of_its_labels():
-    zipped = model(
-        [node("ZipMap", "x", "y", domain="ai.onnx.ml", classlabels_int64s=[9, 2, 5])], {"x": (1, 3)}
-    )
+    zipped = model([node("ZipMap", "x", "y", domain="ai.onnx.ml", classlabels_int64s=[9, 2, 5])], {"x": (1, 3)})
     zipped.graph.output[0].ClearField("type")
     assert load(zipped).run([1, 2, 3])["y"].tolist() == [[1, 2, 3]]
 
@@ -140,12 +136,7 @@ def test_a_model_that_gives_only_a_label_has_its_scores_taken():
 
 
 def test_matlab_lists_weights_as_inputs():
-    nodes = [
-        node("Sub", "x mean", "c"),
-        node("Flatten", "c", "f"),
-        node("MatMul", "f W", "p"),
-        node("Add", "p b", "y"),
-    ]
+    nodes = [node("Sub", "x mean", "c"), node("Flatten", "c", "f"), node("MatMul", "f W", "p"), node("Add", "p b", "y")]
     shapes = {"mean": (1, 1, 1, 5), "W": (5, 2), "x": (1, 1, 1, 5), "b": (2,)}
     constants = {"mean": np.zeros(shapes["mean"]), "W": normal(5, 2), "b": normal(2)}
     old = model(nodes, shapes, "y", constants, opset=8)
@@ -251,11 +242,7 @@ def test_mostly_zero_weights_are_stored_sparse():
 
 
 def test_several_inputs_and_outputs():
-    nodes = [
-        node("Concat", "b a", "both", axis=1),
-        node("Relu", "both", "r"),
-        node("Split", "r", "p q", axis=1),
-    ]
+    nodes = [node("Concat", "b a", "both", axis=1), node("Relu", "both", "r"), node("Split", "r", "p q", axis=1)]
     network = matching(model(nodes, {"a": (1, 1), "b": (1, 3)}, "q p a"))
     assert [(port.name, port.start) for port in network.inputs] == [("a", 0), ("b", 1)]
     assert {name: array.tolist() for name, array in network.run([1, 2, -3, 4]).items()} == {
@@ -273,9 +260,7 @@ def test_nodes_out_of_order():
 def test_local_functions_are_inlined():
     calling = model([node("Block", "x", "y", domain="local")], {"x": (1, 3)})
     body = [node("Neg", "a", "n"), node("Relu", "n", "b")]
-    calling.functions.append(
-        onnx.helper.make_function("local", "Block", ["a"], ["b"], body, calling.opset_import[:1])
-    )
+    calling.functions.append(onnx.helper.make_function("local", "Block", ["a"], ["b"], body, calling.opset_import[:1]))
     assert layout(matching(calling)) == [[Dense], "RELU"]
 
 
@@ -295,9 +280,7 @@ def test_activations(activation, dtype):
 
 
 def test_float64_convolution_runs_in_the_reference_evaluator():
-    conv = model(
-        [node("Conv", "x K", "y")], {"x": (1, 2, 4, 4)}, "y", {"K": normal(2, 2, 2, 2)}, dtype=np.float64
-    )
+    conv = model([node("Conv", "x K", "y")], {"x": (1, 2, 4, 4)}, "y", {"K": normal(2, 2, 2, 2)}, dtype=np.float64)
     assert matching(conv).uses_reference
     assert not load(random_mlp(0, [2, 2], dtype=np.float64)).uses_reference
 
@@ -307,22 +290,14 @@ def test_picking_and_exposing_hidden_tensors():
     assert [(port.name, port.head) for port in matching(source, output="z2").outputs] == [("z2", None)]
     network = load(source)
     exposed = network.exposing(["h0", "z1", "y"])
-    assert [(port.name, port.head) for port in exposed.outputs] == [
-        ("y", Head.SOFTMAX),
-        ("h0", None),
-        ("z1", None),
-    ]
+    assert [(port.name, port.head) for port in exposed.outputs] == [("y", Head.SOFTMAX), ("h0", None), ("z1", None)]
     assert exposed.digest == network.digest
-    np.testing.assert_allclose(
-        graph_outputs(exposed, [1, 2, 3])["z1"], exposed.run([1, 2, 3])["z1"], atol=1e-5
-    )
+    np.testing.assert_allclose(graph_outputs(exposed, [1, 2, 3])["z1"], exposed.run([1, 2, 3])["z1"], atol=1e-5)
     assert len(source.graph.output) == 1
 
 
 def test_a_pickled_network_needs_no_file(tmp_path):
-    onnx.save(
-        random_cnn(0), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0, location="m.data"
-    )
+    onnx.save(random_cnn(0), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0, location="m.data")
     network = load(tmp_path / "m.onnx")
     packed = pickle.dumps(network)
     for file in tmp_path.iterdir():
@@ -344,13 +319,9 @@ def test_description():
 
 
 @needs_data
-@pytest.mark.parametrize(
-    "path", sorted(DATA.rglob("*.onnx*")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
+@pytest.mark.parametrize("path", sorted(DATA.rglob("*.onnx*")), ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_published_model(path):
     network = load(path)
     point = np.random.default_rng(1).random(network.graph.input_size, np.float32)
     for name, theirs in network.run(point).items():
-        np.testing.assert_allclose(
-            graph_outputs(network, point)[name], theirs, atol=1e-4 * (1 + abs(theirs).max())
-        )
+        np.testing.assert_allclose(graph_outputs(network, point)[name], theirs, atol=1e-4 * (1 + abs(theirs).max()))

@@ -89,9 +89,7 @@ def test_external_data_stays_in_the_models_folder(external, way):
         data.symlink_to(outside)
     else:
         proto = onnx.load(path, load_external_data=False)
-        proto.graph.initializer[0].external_data[0].value = (
-            "../outside.data" if way == "relative" else str(outside)
-        )
+        proto.graph.initializer[0].external_data[0].value = "../outside.data" if way == "relative" else str(outside)
         path.write_bytes(proto.SerializeToString())
     assert "outside the model's folder" in refusal(path)
 
@@ -131,21 +129,11 @@ def test_one_error_lists_every_unsupported_node():
         ([node("Cast", "x", "i", to=7), node("Cast", "i", "y", to=1)], "casts to int64"),
         ([node("Expand", "x vast", "y")], "the limit is"),
         ([node("ConstantOfShape", "vast", "c"), node("Add", "x c", "y")], "the limit is"),
-        (
-            [node("Add", "one big", "a"), node("Sub", "a big", "c"), node("Add", "x c", "y")],
-            "rounding destroys",
-        ),
+        ([node("Add", "one big", "a"), node("Sub", "a big", "c"), node("Add", "x c", "y")], "rounding destroys"),
     ],
 )
 def test_refused_graphs(nodes, cause):
-    constants = {
-        "zero": 0.0,
-        "one": 1.0,
-        "big": 2.0**25,
-        "W": np.eye(3),
-        "three": [3],
-        "vast": [10**6, 10**6, 2],
-    }
+    constants = {"zero": 0.0, "one": 1.0, "big": 2.0**25, "W": np.eye(3), "three": [3], "vast": [10**6, 10**6, 2]}
     assert cause in refusal(model(nodes, {"x": (1, 2)}, "y", constants))
 
 

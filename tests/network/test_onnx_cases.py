@@ -14,10 +14,7 @@ from clearance.network.describing import SUPPORTED_OPERATORS
 from clearance.network.loading import load
 from support.models import graph_outputs
 
-MODULES = {
-    "BatchNormalization": "batch_normalization",
-    "ArrayFeatureExtractor": "ai_onnx_ml.array_feature_extractor",
-}
+MODULES = {"BatchNormalization": "batch_normalization", "ArrayFeatureExtractor": "ai_onnx_ml.array_feature_extractor"}
 # ONNX has no cases for these. They are tested with the exports.
 WITHOUT_CASES = {"Scaler", "ZipMap", "LinearClassifier", "LinearRegressor", "Normalizer"}
 ALL_OPERANDS_VARY = {"Add", "Sub", "Sum", "Mean", "Max", "Min", "Concat", "Where"}

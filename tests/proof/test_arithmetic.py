@@ -42,19 +42,12 @@ def test_between_the_search_and_the_truth(model, norm, arithmetic, slopes):
     given = np.flatnonzero(random.random(len(truth)) < 0.5 * (np.arange(len(truth)) >= size))
     choices = random.choice([np.nan, 0, 1], (len(given), COLUMNS))
 
-    for multipliers in (
-        Multipliers.none(COLUMNS),
-        Multipliers(given, choices * random.normal(size=choices.shape)),
-    ):
+    for multipliers in (Multipliers.none(COLUMNS), Multipliers(given, choices * random.normal(size=choices.shape))):
         for layer in graph.activations:
             neurons = random.integers(graph.neurons[layer].start, graph.neurons[layer].stop, COLUMNS)
             signs = random.choice([1.0, -1.0], COLUMNS)
-            proved = prover.bounds(
-                layer, 2 * neurons + (signs < 0), multipliers, lower, upper, owners, slopes
-            )
-            searched = dual_bound(
-                bounds, NeuronObjective(layer, neurons, signs), multipliers, branches, slopes
-            )
+            proved = prover.bounds(layer, 2 * neurons + (signs < 0), multipliers, lower, upper, owners, slopes)
+            searched = dual_bound(bounds, NeuronObjective(layer, neurons, signs), multipliers, branches, slopes)
             assert np.all(searched <= proved)
             assert np.allclose(searched, proved, rtol=0, atol=1e-8)
             assert np.all(proved <= signs * truth[neurons, owners])

@@ -81,9 +81,7 @@ def test_real_bounds_round_outward_and_float_bounds_to_their_type():
     (real,) = compile_property(network, stated(network, box=("0.1", "0.3")))
     assert Fraction(real.region.lower[0]) < Fraction("0.1") < Fraction("0.3") < Fraction(real.region.upper[0])
     assert real.region.upper[0] - real.region.lower[0] == pytest.approx(0.2, abs=1e-15)
-    (single,) = compile_property(
-        network, stated(network, "(< X[0] 0.3)", box=(0.1, 1), element_type="float32")
-    )
+    (single,) = compile_property(network, stated(network, "(< X[0] 0.3)", box=(0.1, 1), element_type="float32"))
     assert single.region.lower[0] == np.float32(0.1)
     assert single.region.upper[0] == np.nextafter(np.float32(0.3), np.float32(0))
 
@@ -126,9 +124,7 @@ def test_a_float_input_needs_bounds_only_if_it_matters():
 
 def test_only_different_boxes_make_more_queries():
     network = identity(2)
-    branches = [
-        f"(and (<= X[0] {top}) (> Y[1] Y[0]) (> Y[1] {y}))" for top in (0.25, 0.5) for y in (0.1, 0.9)
-    ]
+    branches = [f"(and (<= X[0] {top}) (> Y[1] Y[0]) (> Y[1] {y}))" for top in (0.25, 0.5) for y in (0.1, 0.9)]
     queries = compile_property(network, stated(network, f"(or {' '.join(branches)} (> X[0] 2))"))
     assert [query.region.upper[0] for query in queries] == [0.25, 0.5]
     assert queries[0].graph.nodes[-1].size == 3

@@ -21,20 +21,10 @@ CLEAN = OLD + "; café (\n(assert (<= X_0 1e-3))\n(assert (or (>= Y_0 (- 1.0))(<
 
 @pytest.mark.parametrize(
     ("written", "value"),
-    [
-        ("3", 3),
-        ("-0.0", 0),
-        ("1e-3", "1/1000"),
-        ("+.5E1", 5),
-        ("2.", 2),
-        ("(- 0.1)", "-1/10"),
-        ("(/ 1 3)", "1/3"),
-    ],
+    [("3", 3), ("-0.0", 0), ("1e-3", "1/1000"), ("+.5E1", 5), ("2.", 2), ("(- 0.1)", "-1/10"), ("(/ 1 3)", "1/3")],
 )
 def test_numbers_are_exact(written, value):
-    assert parse(f"{OLD}(assert (<= X_0 {written}))").condition == Comparison(
-        Variable("X", 0), Fraction(value)
-    )
+    assert parse(f"{OLD}(assert (<= X_0 {written}))").condition == Comparison(Variable("X", 0), Fraction(value))
 
 
 @pytest.mark.parametrize(

@@ -27,17 +27,8 @@ def eager(monkeypatch):
 def test_every_case_gets_a_glance_before_any_gets_its_whole_time():
     run = pretend([Need(30), Need(), Need(100), Need()])
     records = list(run)
-    assert [(r.index, r.verdict) for r in records] == list(
-        enumerate(["unsat", "unsat", "timed-out", "unsat"])
-    )
-    assert [asked[:2] for asked in run.job.question.asked] == [
-        (0, 1),
-        (1, 1),
-        (2, 1),
-        (3, 1),
-        (0, 60),
-        (2, 60),
-    ]
+    assert [(r.index, r.verdict) for r in records] == list(enumerate(["unsat", "unsat", "timed-out", "unsat"]))
+    assert [asked[:2] for asked in run.job.question.asked] == [(0, 1), (1, 1), (2, 1), (3, 1), (0, 60), (2, 60)]
     assert (records[2].finished, records[2].timeout) == (False, 60)
 
 

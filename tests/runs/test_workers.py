@@ -35,9 +35,7 @@ def test_a_script_with_no_main_guard_gets_the_same_records_from_workers(tmp_path
         "    print(json.dumps(record.to_json()))\n"
     )
     expected = as_json(clearance.certify_all(model, inputs, radius=0.1, jobs=1))
-    done = subprocess.run(
-        [sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True
-    )
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True)
     assert answers(map(json.loads, done.stdout.splitlines())) == expected
     assert done.stderr == ""
 

@@ -45,9 +45,7 @@ def test_equals_enumeration_of_every_activation_pattern(seed, norm):
     for target in (None, (label + 1) % 3):
         truth = least_distortion(pieces, x.astype(float), norm, label, target, -2, 2)
         for attack in (True, False):
-            found = clearance.min_distortion(
-                model, x, norm=norm, target=target, domain=(-2, 2), attack=attack, **EXACT
-            )
+            found = clearance.min_distortion(model, x, norm=norm, target=target, domain=(-2, 2), attack=attack, **EXACT)
             assert_equals_enumeration(found, model, truth)
 
 
@@ -110,18 +108,13 @@ def test_ctrl_c_returns_the_bracket_so_far(monkeypatch):
     found = clearance.min_distortion(model, x, **EXACT)
     assert (found.status, found.reason) == ("bracket", "interrupted")
     assert (
-        0
-        < found.lower
-        <= least_distortion(pieces, x.astype(float), "inf", found.label, None, -99, 99)
-        <= found.upper
+        0 < found.lower <= least_distortion(pieces, x.astype(float), "inf", found.label, None, -99, 99) <= found.upper
     )
 
 
 def test_a_time_out_leaves_a_bracket():
     x = np.random.default_rng(0).random(100).astype(np.float32)
-    found = clearance.min_distortion(
-        random_mlp(0, [100, 300, 300, 300, 300, 2]), x, timeout=1, compare="none"
-    )
+    found = clearance.min_distortion(random_mlp(0, [100, 300, 300, 300, 300, 2]), x, timeout=1, compare="none")
     assert (found.status, found.reason) == ("bracket", "timeout")
     assert found.lower < (found.upper or math.inf)
 
@@ -130,9 +123,7 @@ def test_a_time_out_leaves_a_bracket():
 @pytest.mark.parametrize("seed", range(4))
 def test_the_ladder_of_relaxations_is_in_order(seed, norm):
     model, size = (
-        (random_mlp(seed, [12, 10, 10, 10, 4]), 12)
-        if seed % 2
-        else (random_cnn(seed, (2, 3, 3), residual=True), 18)
+        (random_mlp(seed, [12, 10, 10, 10, 4]), 12) if seed % 2 else (random_cnn(seed, (2, 3, 3), residual=True), 18)
     )
     x = np.random.default_rng(seed).random(size).astype(np.float32)
     compare = ("interval", "zonotope", "crown", "alpha-crown", *LADDER)
@@ -147,9 +138,7 @@ def test_the_ladder_of_relaxations_is_in_order(seed, norm):
 def test_the_lp_sees_that_a_relu_is_never_negative_and_the_greedy_bound_does_not():
     # The margin is relu(x) + 1/4. Parallel lines give 1/4 - r/2.
     model = mlp([[[1]], [[1], [0]]], [[0], [0.25, 0]])
-    found = clearance.min_distortion(
-        model, np.float32([0]), domain=(-1, 1), compare=LADDER, arithmetic="real"
-    )
+    found = clearance.min_distortion(model, np.float32([0]), domain=(-1, 1), compare=LADDER, arithmetic="real")
     assert found.compare["lp-greedy"].value == pytest.approx(0.5, rel=2e-3)
     assert found.compare["lp-last"].value == found.lower == math.inf
 

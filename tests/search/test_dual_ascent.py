@@ -47,11 +47,7 @@ def query_of(graph, region, formula, threshold):
     def judge(point):
         assert np.all((region.lower - 1e-9 <= point) & (point <= region.upper + 1e-9))
         inside = not region.ball or abs(point - region.centre).sum() <= region.ball.radius * (1 + 1e-5)
-        return (
-            Witness(point, {})
-            if inside and shortfall(formula, graph.evaluate(point[:, None])[-1]) <= 0
-            else None
-        )
+        return Witness(point, {}) if inside and shortfall(formula, graph.evaluate(point[:, None])[-1]) <= 0 else None
 
     return Query(graph, region, formula, Arithmetic.REAL, judge)
 
@@ -81,12 +77,7 @@ def least_of_largest(graph, region, atoms):
             forms.append(sum(m.to_sparse() @ forms[at] for at, m in node.terms) + np.outer(node.bias, one))
         else:
             span, z = graph.neurons[index], forms[node.source]
-            h, on, low, high = (
-                unit[span],
-                unit[count:][span],
-                limits.lower[span, None],
-                limits.upper[span, None],
-            )
+            h, on, low, high = (unit[span], unit[count:][span], limits.lower[span, None], limits.upper[span, None])
             rows += [-h, z - h, h - z + low * (one - on), h - high * on]
             forms.append(h)
     rows.append(forms[-1][atoms] - goal)
@@ -98,11 +89,7 @@ def least_of_largest(graph, region, atoms):
     lower[:INPUTS], upper[:INPUTS], lower[-1], upper[-1] = region.lower, region.upper, 1, 1
     constraints = LinearConstraint(np.vstack(rows), ub=0)
     return milp(
-        goal,
-        constraints=constraints,
-        integrality=binary,
-        bounds=Limits(lower, upper),
-        options={"mip_rel_gap": 0},
+        goal, constraints=constraints, integrality=binary, bounds=Limits(lower, upper), options={"mip_rel_gap": 0}
     ).fun
 
 
@@ -132,10 +119,7 @@ def plane(seed, radius):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("function", [Function.SIGMOID, Function.EXP])
 def test_curved_networks_are_decided_close_to_the_grids_minimum(function, seed):
-    graph, (region, points) = (
-        random_graph(seed, function),
-        plane(seed, 0.8 if function is Function.SIGMOID else 0.4),
-    )
+    graph, (region, points) = (random_graph(seed, function), plane(seed, 0.8 if function is Function.SIGMOID else 0.4))
     formula = FORMULAS[seed][0]
     gaps = shortfall(formula, graph.evaluate(points)[-1])
     margin = 0.05 * (np.median(gaps) - gaps.min())

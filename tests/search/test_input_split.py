@@ -85,9 +85,7 @@ def checked_leaves(query, folder, **options):
 def least_on_grid(query, steps):
     """The least shortfall on a grid over the free inputs."""
     lower, upper, ball = query.region.lower, query.region.upper, query.region.ball
-    axes = [
-        np.linspace(low, high, steps if low < high else 1) for low, high in zip(lower, upper, strict=True)
-    ]
+    axes = [np.linspace(low, high, steps if low < high else 1) for low, high in zip(lower, upper, strict=True)]
     points = np.array(list(itertools.product(*axes))).T
     if ball:
         points = points[:, abs(points - ball.centre[:, None]).sum(axis=0) <= ball.radius]

@@ -40,9 +40,7 @@ def test_restarts_and_threads_give_the_same_answer_and_a_proof_that_checks(jobs,
     plain = clearance.min_distortion(network, x, solver="simplex", compare="none", jobs=1)
     monkeypatch.setattr(refinement, "_FIRST_ALLOWANCE", 1e-4)
     monkeypatch.setattr("clearance.solvers.simplex.tree._BURST_WORK", 1e-4)
-    found = clearance.min_distortion(
-        network, x, solver="simplex", compare="none", jobs=jobs, certificates=tmp_path
-    )
+    found = clearance.min_distortion(network, x, solver="simplex", compare="none", jobs=jobs, certificates=tmp_path)
     assert plain.status == found.status == "minimal"
     assert max(plain.lower, found.lower) <= min(plain.upper, found.upper)
     (certificate,) = tmp_path.iterdir()
@@ -54,9 +52,7 @@ def test_choices_that_have_no_bearing_are_not_enumerated():
     first = np.zeros((2, 31))
     first[:, 30] = 1
     network = clearance.load(mlp([first, [[1, -1]]], [[-0.5, -0.5], [0]]))
-    free = [
-        f"(or (and (>= X[{i}] 0.1) (<= (+ X[{i}] X[30]) 0.9)) (>= (- X[{i}] X[30]) 0.5))" for i in range(30)
-    ]
+    free = [f"(or (and (>= X[{i}] 0.1) (<= (+ X[{i}] X[30]) 0.9)) (>= (- X[{i}] X[30]) 0.5))" for i in range(30)]
     query = stated(network, *free, "(or (>= Y[0] 0.01) (<= Y[0] -0.01))")
     assert clearance.verify(network, query, solver="simplex", attack=False, timeout=60).verdict == "unsat"
 
@@ -75,7 +71,5 @@ def test_rows_that_depend_on_each_other_do_not_derail_the_simplex(seed):
     pooling = model(
         nodes, {"x": (1, 1, 8, 8)}, "y", {"K": rng.normal(size=(4, 1, 3, 3)), "W": rng.normal(size=(36, 2))}
     )
-    found = clearance.min_distortion(
-        pooling, rng.random(64, np.float32) / 8, solver="simplex", compare="none", jobs=1
-    )
+    found = clearance.min_distortion(pooling, rng.random(64, np.float32) / 8, solver="simplex", compare="none", jobs=1)
     assert found.status == "minimal"

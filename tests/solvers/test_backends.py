@@ -44,17 +44,11 @@ KNOWN = {
         None,
     ),
     "tiny and huge": (
-        program(
-            [(0, 1), (0, 2.0**-34), (0, 1)], [(0, [2.0**-34, -1, 0], 0), (0, [0, 2.0**34, -1], 0)], [0, 0, -1]
-        ),
+        program([(0, 1), (0, 2.0**-34), (0, 1)], [(0, [2.0**-34, -1, 0], 0), (0, [0, 2.0**34, -1], 0)], [0, 0, -1]),
         -1,
     ),
     "many small terms": (
-        program(
-            [(0, 1)] * 257,
-            [(0, [-1] + [2.0**-30] * 256, 0), (2.0**-23, [1] + [0] * 256, INF)],
-            [1] + [0] * 256,
-        ),
+        program([(0, 1)] * 257, [(0, [-1] + [2.0**-30] * 256, 0), (2.0**-23, [1] + [0] * 256, INF)], [1] + [0] * 256),
         0,
     ),
     "general integers": (
@@ -89,18 +83,14 @@ def random_program(seed):
     rng = np.random.default_rng(seed)
     upper, matrix = rng.uniform(0.5, 3, 8) * 4.0 ** rng.integers(-8, 8, 8), rng.normal(size=(4, 8))
     lower = np.append(np.zeros(6), -upper[6:])
-    return Program(
-        lower, upper, csr_array(matrix / upper), -rng.random(4), rng.random(4), rng.normal(size=8) / upper
-    )
+    return Program(lower, upper, csr_array(matrix / upper), -rng.random(4), rng.random(4), rng.normal(size=8) / upper)
 
 
 def least_by_scipy(problem):
     rows = problem.sparse.toarray() * problem.upper
     sides = np.vstack([rows, -rows]), np.append(problem.row_upper, -problem.row_lower)
     sizes = np.where(problem.upper > 0, problem.upper, 1)
-    return linprog(
-        problem.objective * sizes, *sides, bounds=np.c_[problem.lower, problem.upper] / sizes[:, None]
-    ).fun
+    return linprog(problem.objective * sizes, *sides, bounds=np.c_[problem.lower, problem.upper] / sizes[:, None]).fun
 
 
 @pytest.mark.parametrize("solver", ["simplex", "scip", "highs"])
@@ -136,9 +126,7 @@ def test_z3_takes_floats_at_their_binary_value():
     assert solve(find_backend("z3"), total, Deadline()).status is Status.INFEASIBLE
 
 
-@pytest.mark.parametrize(
-    ("solver", "encoding"), [("highs", "reluplex"), ("simplex", "big-m"), ("auto", "big-m")]
-)
+@pytest.mark.parametrize(("solver", "encoding"), [("highs", "reluplex"), ("simplex", "big-m"), ("auto", "big-m")])
 def test_a_pairing_that_cannot_work_is_refused_by_name(solver, encoding):
     with pytest.raises(InputError, match=f"{solver} does not accept the {encoding} encoding"):
         check_pairing(solver, encoding)

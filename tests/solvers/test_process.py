@@ -61,9 +61,7 @@ def packages(tmp_path_factory):
 
 def ask(solver, *assertions, **options):
     network = clearance.load(ABSOLUTE)
-    written = stated(
-        network, *assertions or ("(>= Y[0] 0.5)", "(<= -0.25 (+ X[0] (* 0.01 Y[0])) 0.25)"), box=(-1, 1)
-    )
+    written = stated(network, *assertions or ("(>= Y[0] 0.5)", "(<= -0.25 (+ X[0] (* 0.01 Y[0])) 0.25)"), box=(-1, 1))
     return clearance.verify(network, written, solver=solver, attack=False, **options)
 
 
@@ -77,12 +75,7 @@ def test_the_back_end_in_the_manual_works(packages):
 
 @pytest.mark.parametrize(
     ("solver", "message"),
-    [
-        ("crash", "died with status 9"),
-        ("fail", "no licence"),
-        ("nonsense", "other than"),
-        ("broken", "be loaded"),
-    ],
+    [("crash", "died with status 9"), ("fail", "no licence"), ("nonsense", "other than"), ("broken", "be loaded")],
 )
 def test_a_failure_is_an_error_and_the_next_call_works(packages, solver, message):
     with pytest.raises(clearance.SolverError, match=f"{solver}.*{message}"):

@@ -25,17 +25,13 @@ EXACT = [
 
 
 def distortion(network, point, solver, encoding=None, **options):
-    return clearance.min_distortion(
-        network, point, solver=solver, encoding=encoding, compare="none", **options
-    )
+    return clearance.min_distortion(network, point, solver=solver, encoding=encoding, compare="none", **options)
 
 
 @pytest.mark.parametrize(("solver", "encoding"), EXACT)
 @pytest.mark.parametrize(("norm", "truth"), [("inf", 1 / 7), ("1", 1 / 4)])
 def test_a_linear_model_has_its_known_distortion(solver, encoding, norm, truth):
-    found = distortion(
-        mlp([[[3, 4], [0, 0]]], [[-2.5, 0]]), [0.5, 0.5], solver, encoding, norm=norm, attack=False
-    )
+    found = distortion(mlp([[[3, 4], [0, 0]]], [[-2.5, 0]]), [0.5, 0.5], solver, encoding, norm=norm, attack=False)
     assert found.status == "minimal"
     assert found.lower <= truth <= found.upper
 
@@ -85,8 +81,7 @@ def test_a_cycle_of_strict_inequalities_is_unsat(solver, element_type):
     network = clearance.load(mlp([np.eye(3)]))
     cycle = [f"(< Y[{i}] Y[{(i + 1) % 3}])" for i in range(3)]
     assert (
-        clearance.verify(network, stated(network, *cycle, element_type=element_type), solver=solver).verdict
-        == "unsat"
+        clearance.verify(network, stated(network, *cycle, element_type=element_type), solver=solver).verdict == "unsat"
     )
 
 
@@ -118,9 +113,7 @@ def test_z3_finds_the_minimal_distortion_of_a_few_mnist_pixels():
     image = np.frombuffer(images, np.uint8, 784, 16 + 11 * 784) / np.float32(255)
     network = clearance.load(DATA / "carlini" / "mlp_3x24_natural.onnx")
     pixels = [334, 735, 736, 737, 738, 742, 747, 748]
-    exact, own = (
-        distortion(network, image, solver, domain=(0, 1), features=pixels) for solver in ("z3", "auto")
-    )
+    exact, own = (distortion(network, image, solver, domain=(0, 1), features=pixels) for solver in ("z3", "auto"))
     assert (exact.status, exact.evidence) == ("minimal", "exact")
     assert max(exact.lower, own.lower) <= min(exact.upper, own.upper)
 

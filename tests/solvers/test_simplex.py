@@ -21,9 +21,7 @@ def random_program(seed, pair_count):
     matrix = rng.normal(size=(rows, count)).round(seed % 3) * (rng.random((rows, count)) < 0.6)
     lower = np.where(np.arange(count) < 2 * pair_count, 0, rng.normal(size=count))
     upper = lower + rng.random(count) * 3 * (rng.random(count) < 0.9)
-    middle = matrix @ (lower + (upper - lower) * rng.random(count) / 2) + (seed % 4 == 0) * rng.normal(
-        size=rows
-    )
+    middle = matrix @ (lower + (upper - lower) * rng.random(count) / 2) + (seed % 4 == 0) * rng.normal(size=rows)
     below, above = rng.choice([0, 0.5, np.inf], rows), rng.choice([0, 0.5], rows)
     objective = rng.normal(size=count).round(seed % 2) * (rng.random(count) < 0.7)
     pairs = np.arange(2 * pair_count).reshape(-1, 2)
@@ -33,16 +31,12 @@ def random_program(seed, pair_count):
 def reference(program):
     rows, uppers = [LinearConstraint(program.matrix, program.row_lower, program.row_upper)], [program.upper]
     if program.exclusive:
-        uppers = [
-            program.upper * ~np.isin(np.arange(len(program.upper)), held) for held in product(*program.pairs)
-        ]
+        uppers = [program.upper * ~np.isin(np.arange(len(program.upper)), held) for held in product(*program.pairs)]
     for pair in program.pairs[(program.upper[program.pairs] > 0).all(axis=1)]:
         top = np.zeros(len(program.upper))
         top[pair] = 1 / program.upper[pair]
         rows.append(LinearConstraint(top, ub=1))
-    results = [
-        milp(program.objective, constraints=rows, bounds=Bounds(program.lower, upper)) for upper in uppers
-    ]
+    results = [milp(program.objective, constraints=rows, bounds=Bounds(program.lower, upper)) for upper in uppers]
     return min((result.fun for result in results if result.success), default=np.inf)
 
 

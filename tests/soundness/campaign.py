@@ -79,9 +79,7 @@ class Trial:
             if number % _QUERIES_PER_FORMULA == 0:
                 formula = self._formula(self.rng.choice(4, p=[0.3, 0.45, 0.2, 0.05]))
                 lowest = self.oracle.lowest(formula) if self.family == "planar" else None
-                planted = (
-                    self.samples if lowest is None else np.vstack([self.samples, self.run([lowest[3:]])])
-                )
+                planted = self.samples if lowest is None else np.vstack([self.samples, self.run([lowest[3:]])])
                 levels = least_levels(formula, planted)
                 least = levels.min() if lowest is None else least_levels(formula, lowest)
             is_edge = self.rng.random() < _EDGES
@@ -122,9 +120,7 @@ class Trial:
     def _judged(self, number, formula, level, is_edge, least, planted):
         rng, is_curved = self.rng, self.family == "curved"
         search = str(rng.choice([name for name in SEARCHES if not (is_curved and name == "simplex")]))
-        arithmetic = (
-            "float32" if is_curved or rng.random() < (0.1 if self.family == "dyadic" else 0.5) else "real"
-        )
+        arithmetic = "float32" if is_curved or rng.random() < (0.1 if self.family == "dyadic" else 0.5) else "real"
         attack, jobs = rng.random() < 0.15, 1 + int(rng.random() < 0.1)
         settings = search, arithmetic, attack, jobs, is_edge
         options = {"arithmetic": arithmetic, "attack": attack, "jobs": jobs, "timeout": _SECONDS}

@@ -62,9 +62,7 @@ class Targets:
             return [content.getvalue()]
         if target == "idx":
             shapes = [(0x08, (2, 2), 4), (0x0D, (2, 1, 2), 16), (0x0B, (2,), 4)]
-            return [
-                struct.pack(f">HBB{len(s)}I", 0, kind, len(s), *s) + bytes(size) for kind, s, size in shapes
-            ]
+            return [struct.pack(f">HBB{len(s)}I", 0, kind, len(s), *s) + bytes(size) for kind, s, size in shapes]
         return [text.encode() for text in texts[target]]
 
     def vnnlib(self, data):
@@ -86,9 +84,7 @@ class Targets:
                 file.writestr(name, content)
         checked = clearance.check(self._path, self._network)
         # Whatever is accepted must be true.
-        verdict = clearance.verify(
-            self._network, checked.claim.property, arithmetic=checked.arithmetic, jobs=1
-        ).verdict
+        verdict = clearance.verify(self._network, checked.claim.property, arithmetic=checked.arithmetic, jobs=1).verdict
         assert verdict != "sat"
 
     def survives(self, target, data):

@@ -70,10 +70,7 @@ PIECEWISE = [
     [step("Abs"), step("Sub", "p")],
     *([step(op, name)] for op in ("Min", "Max") for name in "?e"),
     [step("HardSigmoid", alpha=0.5)],
-    *(
-        [step("Pad", "apron", mode=mode), step("MaxPool", kernel_shape=[2, 2])]
-        for mode in ("edge", "constant")
-    ),
+    *([step("Pad", "apron", mode=mode), step("MaxPool", kernel_shape=[2, 2])] for mode in ("edge", "constant")),
     [step("GlobalMaxPool"), step("Sub", "?")],
     *([step(op, axes=[3]), step("Sub", "?")] for op in ("ReduceMax", "ReduceMin")),
 ]
@@ -111,11 +108,7 @@ def random_specimen(rng, family):
     shares = rng.choice([0, 0.25, 0.5, 1], (size, inputs))
     bias = -np.einsum("si,ip,ps->s", lower + shares * (upper - lower), plane, spread)
     constants = {"plane": plane, "spread": spread, "bias": bias, "read": numbers(size, 3), "shape": shape}
-    nodes = [
-        node("MatMul", "x plane", "t"),
-        node("Gemm", "t spread bias", "u"),
-        node("Reshape", "u shape", "t0"),
-    ]
+    nodes = [node("MatMul", "x plane", "t"), node("Gemm", "t spread bias", "u"), node("Reshape", "u shape", "t0")]
 
     linear = EXACT_LINEAR if is_dyadic else EXACT_LINEAR + INEXACT_LINEAR
     layers = [rng.choice(["bent", "linear"], p=[0.4, 0.6]) for _ in range(rng.integers(1, 5))]
@@ -128,9 +121,7 @@ def random_specimen(rng, family):
             for name in operands.split():
                 if name in own:
                     constants[f"{name}{depth}_"] = own[name]
-                names.append(
-                    {"?": str(rng.choice(tensors)), "-": "", "shape": name}.get(name, f"{name}{depth}_")
-                )
+                names.append({"?": str(rng.choice(tensors)), "-": "", "shape": name}.get(name, f"{name}{depth}_"))
             names[:2] = names[1::-1] if op == "Where" else names[:2]
             current = f"n{len(nodes)}"
             nodes.append(node(op, names, [current, *[f"{current}rest"] * (op == "Split")], **attributes))

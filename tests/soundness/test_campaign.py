@@ -12,16 +12,7 @@ from soundness.networks import random_specimen
 from soundness.oracles import Atom, Enumeration, Runtime, Smt, least_levels
 
 # They pass constants or labels along, or need a model of their own: the importer's tests cover them.
-NOT_DRAWN = {
-    "Constant",
-    "Shape",
-    "Size",
-    "Upsample",
-    "ZipMap",
-    "Normalizer",
-    "LinearClassifier",
-    "LinearRegressor",
-}
+NOT_DRAWN = {"Constant", "Shape", "Size", "Upsample", "ZipMap", "Normalizer", "LinearClassifier", "LinearRegressor"}
 
 
 def test_no_verdict_is_wrong():
@@ -49,9 +40,7 @@ def test_a_bound_that_is_slightly_too_high_is_caught(monkeypatch):
 def test_the_models_draw_on_every_operator():
     rng = np.random.default_rng(0)
     models = [random_specimen(rng, family).model for family in ("planar", "curved") * 200]
-    assert {node.op_type for model in models for node in model.graph.node} == {
-        op for _, op in OPERATORS
-    } - NOT_DRAWN
+    assert {node.op_type for model in models for node in model.graph.node} == {op for _, op in OPERATORS} - NOT_DRAWN
 
 
 @pytest.mark.parametrize("seed", range(12))

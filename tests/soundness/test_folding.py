@@ -12,10 +12,7 @@ FOLDS = {
     "conv-mul": ([node("Conv", "x kernel", "a"), node("Mul", "a scale", "y")], 4),
     "conv-norm": ([node("Conv", "x kernel", "a"), NORM], 4),
     "matmul-norm": ([node("MatMul", "x matrix", "a"), NORM], 2),
-    "two-scales": (
-        [node("Mul", "x weight", "a"), node("MatMul", "a unit", "b"), node("Mul", "b scale", "y")],
-        2,
-    ),
+    "two-scales": ([node("Mul", "x weight", "a"), node("MatMul", "a unit", "b"), node("Mul", "b scale", "y")], 2),
 }
 
 

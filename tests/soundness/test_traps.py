@@ -44,9 +44,7 @@ def assert_not_refuted(proto, lower, upper, reached, search, arithmetic="float32
     network = clearance.load(proto)
     x, y = clearance.variables(network)
     with forcing(search):
-        result = clearance.verify(
-            network, x.between(lower, upper) & reached(y), arithmetic=arithmetic, timeout=60
-        )
+        result = clearance.verify(network, x.between(lower, upper) & reached(y), arithmetic=arithmetic, timeout=60)
     assert result.verdict != "unsat"
 
 
@@ -113,9 +111,7 @@ def test_the_last_bits_of_a_certified_radius(seed, norm):
     options = {"refuted": 2 * found.upper, "norm": norm, "attack": False}
     if norm != "2":
         truth = least_distortion(linear_pieces(*layers), x.astype(float), norm, label, None, -np.inf, np.inf)
-        assert largest_robust_radius(network, x, arithmetic="real", **options) == pytest.approx(
-            truth, rel=1e-9
-        )
+        assert largest_robust_radius(network, x, arithmetic="real", **options) == pytest.approx(truth, rel=1e-9)
 
     radius, move = largest_robust_radius(network, x, **options), found.witness.ravel() - x
     assert found.upper * (1 - 1e-3) < radius < found.upper

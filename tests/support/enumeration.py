@@ -20,9 +20,7 @@ def linear_pieces(weights, biases):
     pieces = [(np.empty((0, size)), np.empty(0), weights[0], biases[0])]
     for weight, bias in zip(weights[1:], biases[1:], strict=True):
         earlier, pieces = pieces, []
-        for (walls, limits, slope, offset), pattern in product(
-            earlier, product([0, 1], repeat=weight.shape[1])
-        ):
+        for (walls, limits, slope, offset), pattern in product(earlier, product([0, 1], repeat=weight.shape[1])):
             on = np.array(pattern)
             sign = 1 - 2 * on
             piece = np.vstack([walls, sign[:, None] * slope]), np.append(limits, -sign * offset)
@@ -35,15 +33,10 @@ def least_distortion(pieces, x, norm, label, target=None, lower=0.0, upper=1.0):
     """The distance from x to the nearest tie or flip, or infinity. Variables: the point, its moves, the norm."""
     size, classes = len(x), len(pieces[0][3])
     eye, zero = np.eye(size), np.zeros((size, 1))
-    measure = (
-        np.hstack([0 * eye, eye, zero - 1]) if norm == "inf" else [[*np.zeros(size), *np.ones(size), -1]]
-    )
+    measure = np.hstack([0 * eye, eye, zero - 1]) if norm == "inf" else [[*np.zeros(size), *np.ones(size), -1]]
     fixed = np.vstack([np.hstack([eye, -eye, zero]), np.hstack([-eye, -eye, zero]), measure])
     fixed_limits = np.concatenate([x, -x, np.zeros(len(measure))])
-    bounds = [
-        *zip(np.broadcast_to(lower, size), np.broadcast_to(upper, size), strict=True),
-        *[(0, None)] * (size + 1),
-    ]
+    bounds = [*zip(np.broadcast_to(lower, size), np.broadcast_to(upper, size), strict=True), *[(0, None)] * (size + 1)]
     rivals = [other for other in range(classes) if other != label]
     contests = [(rival, [label]) for rival in rivals] if target is None else [(target, range(classes))]
     best = np.inf

@@ -16,13 +16,7 @@ from clearance.query.region import Ball, Region
 
 INPUTS = 10
 # Functions, each with how many powers of ten its weights may stray by.
-KINDS = [
-    (Function.RELU, 0),
-    (Function.RELU, 6),
-    (Function.SIGMOID, 0),
-    (Function.SIGMOID, 3),
-    (Function.EXP, 0),
-]
+KINDS = [(Function.RELU, 0), (Function.RELU, 6), (Function.SIGMOID, 0), (Function.SIGMOID, 3), (Function.EXP, 0)]
 rationals = np.vectorize(Fraction, otypes=[object])
 
 

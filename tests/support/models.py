@@ -27,10 +27,7 @@ def model(nodes, inputs, outputs="y", constants=None, *, opset=13, dtype=np.floa
         "test",
         [helper.make_tensor_value_info(name, element, shape) for name, shape in inputs.items()],
         [helper.make_tensor_value_info(name, element, shape) for name, shape in outputs.items()],
-        [
-            numpy_helper.from_array(a.astype(dtype) if a.dtype.kind == "f" else a, n)
-            for n, a in arrays.items()
-        ],
+        [numpy_helper.from_array(a.astype(dtype) if a.dtype.kind == "f" else a, n) for n, a in arrays.items()],
     )
     opsets = [helper.make_opsetid("", opset)]
     opsets += [helper.make_opsetid(domain, 1) for domain in sorted({n.domain for n in nodes} - {""})]
@@ -70,10 +67,7 @@ def random_cnn(seed, shape=(2, 5, 4), channels=3, classes=3, *, residual=False):
         "K0": rng.normal(size=(channels, shape[0], 3, 3)) / np.sqrt(4.5 * shape[0]),
         "K1": rng.normal(size=(channels, channels, 3, 3)) / np.sqrt(4.5 * channels),
         "W": rng.normal(size=(classes, flat)) / np.sqrt(flat),
-    } | {
-        name: 0.3 * rng.normal(size=size)
-        for name, size in [("c0", channels), ("c1", channels), ("b", classes)]
-    }
+    } | {name: 0.3 * rng.normal(size=size) for name, size in [("c0", channels), ("c1", channels), ("b", classes)]}
     nodes = [
         node("Conv", "x K0 c0", "z0", pads=[1] * 4),
         node("Relu", "z0", "h0"),

@@ -52,9 +52,7 @@ def by_highs(path):
 
 # For each suffix and encoding, who can read it. HiGHS has no SOS1.
 READERS = {
-    (suffix, encoding): (by_z3, by_cvc5)
-    if suffix == "smt2"
-    else (by_scip,) + (by_highs,) * (encoding != "reluplex")
+    (suffix, encoding): (by_z3, by_cvc5) if suffix == "smt2" else (by_scip,) + (by_highs,) * (encoding != "reluplex")
     for suffix in ("smt2", "lp", "mps")
     for encoding in ("reluplex", "big-m", "lp")
 }

@@ -121,10 +121,7 @@ def plain_crown(weights, biases, lower, upper):
             constant = constant + np.minimum(form, 0) @ offset
             form = form * np.where(form > 0, below, above)
             form, constant = form @ weights[at], constant + form @ biases[at]
-        low, high = (constant + np.minimum(form * lower, form * upper).sum(axis=1)).reshape(2, -1) * [
-            [1],
-            [-1],
-        ]
+        low, high = (constant + np.minimum(form * lower, form * upper).sum(axis=1)).reshape(2, -1) * [[1], [-1]]
         ends = weight * least, weight * most
         ends = np.minimum(*ends).sum(axis=1) + bias, np.maximum(*ends).sum(axis=1) + bias
         if depth < len(weights) - 1:
@@ -195,7 +192,5 @@ def test_exact_ranges_of_acas_xu_contain_the_samples():
     lower, upper = np.array([-0.3, -0.009, 0.494, 0.3, 0.3]), np.array([-0.299, 0.009, 0.5, 0.33, 0.33])
     found = clearance.output_bounds(network, lower, upper, jobs=1, arithmetic="float32")
     assert found.status == "exact"
-    assert_contains(
-        found, np.array([network.run(row)[found.tensor].ravel() for row in samples(lower, upper)])
-    )
+    assert_contains(found, np.array([network.run(row)[found.tensor].ravel() for row in samples(lower, upper)]))
     assert np.all(found.upper - found.lower < 1.02 * (found.attained_upper - found.attained_lower))

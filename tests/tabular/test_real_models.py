@@ -31,7 +31,9 @@ SCHEMA = {
 def task(request):
     """The network, its options, and whether ONNX Runtime's answers for some rows differ from that for one."""
     if request.param == "classifier":
-        model = make_pipeline(StandardScaler(), MLPClassifier((6, 4), learning_rate_init=0.02, tol=0.01, random_state=0))
+        model = make_pipeline(
+            StandardScaler(), MLPClassifier((6, 4), learning_rate_init=0.02, tol=0.01, random_state=0)
+        )
         content, options = to_onnx(model.fit(ROWS, DATA.target > 140), ROWS[:1]).SerializeToString(), {}
     else:
         content, options = Path(__file__).with_name("diabetes_regressor.onnx").read_bytes(), {"max_change": 15}

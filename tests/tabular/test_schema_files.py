@@ -79,11 +79,7 @@ def test_regression_ignores_a_column_of_targets(arguments, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        (
-            "income =",
-            "incom =",
-            "header row has no column 'incom', which the schema lists; did you mean 'income'",
-        ),
+        ("income =", "incom =", "header row has no column 'incom', which the schema lists; did you mean 'income'"),
         ("income =", "age = {}\nincome =", "header row has no column 'age'"),
         ("income =", "# income =", "lacks these columns of the header row: 'id', 'income'"),
         ("income =", "id = {}\nincome =", "lists 5 columns, but the model takes 4"),
@@ -98,11 +94,7 @@ def test_regression_ignores_a_column_of_targets(arguments, tmp_path):
             "1,0,2.4,52000",
             "row 1 (counted from 0), column 'dependants', is 2.4, but the schema allows only whole",
         ),
-        (
-            "B2,1,0",
-            "B2,1,1",
-            "row 1 (counted from 0) has 2 ones in the group 'home', in columns 'rents', '<owns>'",
-        ),
+        ("B2,1,0", "B2,1,1", "row 1 (counted from 0) has 2 ones in the group 'home', in columns 'rents', '<owns>'"),
         ("B2,1,0", "B2,0,0", "set optional in [groups.home]"),
         ("id,", "", "line 1 has 4 headings for 5 columns"),
         ("id,", "income,", "the column 'income' 2 times"),

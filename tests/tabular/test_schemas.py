@@ -107,10 +107,7 @@ def test_units_decide_the_cheapest_change():
         mlp([[[1 / 1024, -2.0]]]), [50000.0, 1.0], schema=schema, threshold=52000 / 1024 - 1, norm=1
     )
     assert (found.status, found.upper) == ("minimal", pytest.approx(2 + 5, rel=1e-3))
-    assert [(c.feature, c.after) for c in found.changes] == [
-        ("debt", pytest.approx(0.5, 1e-3)),
-        ("income", 52000),
-    ]
+    assert [(c.feature, c.after) for c in found.changes] == [("debt", pytest.approx(0.5, 1e-3)), ("income", 52000)]
 
 
 def test_the_checker_uses_only_what_the_claim_says_is_whole(tmp_path):

@@ -61,9 +61,7 @@ def test_a_provable_defence_is_certified(folder):
     outcome = trained(out := folder / "net.onnx", "lp-dual", folder, "--radius", "64/255", "--layers", "12,8")
     assert [line.split()[-1] for line in outcome.out.splitlines()[2:]] == ["100.0%"] * 3
     images, labels = folder / "t10k-images-idx3-ubyte", folder / "t10k-labels-idx1-ubyte"
-    gate = run(
-        "certify", out, images, "--labels", labels, "--radius", 0.25, "--min-certified", 1, "--jobs", 1
-    )
+    gate = run("certify", out, images, "--labels", labels, "--radius", 0.25, "--min-certified", 1, "--jobs", 1)
     assert gate.status == 0
 
 
@@ -112,18 +110,14 @@ def test_a_table_keeps_its_own_units(tmp_path):
     np.savetxt(data := tmp_path / "t.csv", rows, delimiter=",", header="pay,age,z,kind", comments="")
     out, again = tmp_path / "net.onnx", tmp_path / "again.onnx"
     assert "--labels or --label-column" in refusal("train", "natural", "--data", data, "--out", out)
-    assert "give a --radius" in refusal(
-        "train", "pgd", "--data", data, "--out", out, "--label-column", "kind"
-    )
+    assert "give a --radius" in refusal("train", "pgd", "--data", data, "--out", out, "--label-column", "kind")
     trained(out, "pgd", data, "--label-column", "kind", "--radius", 0.01)
     assert (scores(out, rows[:, :3]).argmax(axis=1) == LABELS).all()
     trained(again, "natural", data, "--label-column", "kind", "--init", out, epochs=0)
     np.testing.assert_array_equal(scores(again, rows[:, :3]), scores(out, rows[:, :3]))
 
 
-@pytest.mark.parametrize(
-    ("layers", "wider"), [("8", "9"), ("conv4k3s2p1,conv2k2,8", "conv5k3s2p1,conv3k2,9")]
-)
+@pytest.mark.parametrize(("layers", "wider"), [("8", "9"), ("conv4k3s2p1,conv2k2,8", "conv5k3s2p1,conv3k2,9")])
 def test_init_starts_from_the_earlier_function(folder, layers, wider):
     trained(first := folder / "first.onnx", "natural", folder, "--layers", layers, epochs=5)
     for options in ([], ["--layers", wider]):

@@ -45,9 +45,7 @@ def loss_of(defence, chain, batch, **changes):
 
 def test_pgd_at_radius_zero_is_ordinary_training():
     chain, examples, _ = random_case()
-    natural, pgd = (
-        train(chain, examples, Recipe.of(name, 30, epochs=10, radius=0.0)) for name in ("natural", "pgd")
-    )
+    natural, pgd = (train(chain, examples, Recipe.of(name, 30, epochs=10, radius=0.0)) for name in ("natural", "pgd"))
     assert all(map(torch.equal, natural.parameters(), pgd.parameters()))
     assert not torch.allclose(natural.layers[0].weight, chain.layers[0].weight)
 
@@ -176,8 +174,6 @@ def test_scaling_the_logits_leaves_the_exact_radius_unchanged():
     chain, examples, _ = random_case()
     *hidden, last = chain.layers
     hot = replace(chain, layers=[*hidden, replace(last, weight=100 * last.weight, bias=100 * last.bias)])
-    plain, scaled = (
-        clearance.min_distortion(to_onnx(net), examples.inputs[0].numpy()) for net in (chain, hot)
-    )
+    plain, scaled = (clearance.min_distortion(to_onnx(net), examples.inputs[0].numpy()) for net in (chain, hot))
     assert plain.status == scaled.status == "minimal"
     assert scaled.upper == pytest.approx(plain.upper, rel=2e-3)

@@ -20,9 +20,7 @@ BUNDLED = Path(models.__file__).parent
 
 
 def test_only_training_imports_torch():
-    sources = [
-        path for name in ("engine", "encoders", "solvers") for path in (BUNDLED.parent / name).rglob("*.py")
-    ]
+    sources = [path for name in ("engine", "encoders", "solvers") for path in (BUNDLED.parent / name).rglob("*.py")]
     importers = [path.name for path in sources if re.search(r"(import|from) torch", path.read_text("utf-8"))]
     assert importers == ["train.py"]
 

@@ -45,8 +45,7 @@ def test_images_match_an_outside_implementation(name, channels):
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "colour"),
-    [("hue", 2, [0, 1, 0]), ("saturation", -1, [0.5] * 3), ("lightness", 0.5, [1] * 3)],
+    ("name", "change", "colour"), [("hue", 2, [0, 1, 0]), ("saturation", -1, [0.5] * 3), ("lightness", 0.5, [1] * 3)]
 )
 def test_pure_red(name, change, colour):
     red = bound_to(name, np.array([1.0, 0, 0]).reshape(3, 1, 1))

@@ -124,11 +124,7 @@ def test_a_margin_within_the_error_terms_is_not_robust(name):
 def test_channels_last_and_normalisation_change_nothing(name):
     mean, std = np.array([0.5, 0.25, 0.125]), np.array([0.5, 2, 0.25])
     constants = {entry.name: onnx.numpy_helper.to_array(entry) for entry in CNN.graph.initializer}
-    undo = [
-        node("Mul", "in std", "a"),
-        node("Add", "a mean", "raw"),
-        node("Transpose", "raw", "x", perm=[0, 3, 1, 2]),
-    ]
+    undo = [node("Mul", "in std", "a"), node("Add", "a mean", "raw"), node("Transpose", "raw", "x", perm=[0, 3, 1, 2])]
     last = model([*undo, *CNN.graph.node], {"in": (1, 6, 5, 3)}, "y", constants | {"mean": mean, "std": std})
     options = {"transform": name, "compare": "none"} | ({} if name == "hue" else {"fill": [1, 0, 0.5]})
     usual = clearance.min_distortion(CNN, IMAGES[0], **options)
@@ -151,8 +147,7 @@ def test_other_methods_solvers_and_targets_apply_to_light():
 def test_max_radius_limits_what_counts(name):
     least = clearance.min_distortion(CNN, IMAGES[0], transform=name).upper
     short, long = (
-        clearance.min_distortion(CNN, IMAGES[0], transform=name, max_radius=least * share)
-        for share in (0.9, 1.1)
+        clearance.min_distortion(CNN, IMAGES[0], transform=name, max_radius=least * share) for share in (0.9, 1.1)
     )
     assert (short.status, long.status) == ("unreachable", "minimal")
 
@@ -170,9 +165,7 @@ def test_certificates_state_the_transform_and_hold_for_it_alone(tmp_path):
     proofs = [(query.graph, [steps]) for query in claim.queries()]
     for change in ({"name": "rotation"}, {"image": IMAGES[1].ravel().astype(float)}):
         forged = replace(stated, scene=replace(stated.scene, **change))
-        path = archive.write(
-            tmp_path, "forged", [forged], replace(claim, witness=None, distance=None), proofs
-        )
+        path = archive.write(tmp_path, "forged", [forged], replace(claim, witness=None, distance=None), proofs)
         with pytest.raises(CertificateError):
             clearance.check(path, CNN)
 
@@ -187,9 +180,7 @@ def test_the_command_keeps_parameters_and_reports_them(tmp_path):
     assert list(line["parameters"]) == ["side", "row", "column"]
     stored = next(iter(Results(out)))
     assert stored.parameters == line["parameters"]
-    assert np.array_equal(
-        stored.witness[0], transformed("occlusion", IMAGES[0], stored.parameters.values(), 0.5)
-    )
+    assert np.array_equal(stored.witness[0], transformed("occlusion", IMAGES[0], stored.parameters.values(), 0.5))
     clearance.write_report(out, tmp_path / "report.html")
     assert "side " in (tmp_path / "report.html").read_text()
 

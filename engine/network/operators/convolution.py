@@ -52,9 +52,7 @@ def _convolve(call: Call, x: Tensor, filters: Matrix, table: Indices) -> Tensor:
     groups, taps, inputs, outputs = filters.shape
     batch, channels = x.shape[:2]
     if channels != groups * inputs:
-        raise UnsupportedError(
-            f"its weights are for {groups * inputs} channels, and its input has {channels}"
-        )
+        raise UnsupportedError(f"its weights are for {groups * inputs} channels, and its input has {channels}")
     shape = (batch, groups * outputs, *table.shape[:-1])
     check_size(shape)
     check_size((batch, filters.size), MAX_WEIGHTS)

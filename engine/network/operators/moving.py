@@ -22,18 +22,11 @@ COPYING = frozenset({*_MOVES, "Concat", "Where", "Pad", "Identity", "Dropout", "
 def _moved(call: Call, data: Collection[int]) -> list[Tensor]:
     """Run the node on the slots of its `data` operands, so that every opset's rules are the runtime's own."""
     operands = [
-        None
-        if operand is None
-        else call.tensor(i).slots.astype(np.float64)
-        if i in data
-        else call.constant(i)
+        None if operand is None else call.tensor(i).slots.astype(np.float64) if i in data else call.constant(i)
         for i, operand in enumerate(call.operands)
     ]
     dtype = call.value(min(data)).dtype
-    return [
-        Tensor(slots.astype(np.int64), dtype)
-        for slots in run_node(call.node, call.opsets, operands, MAX_ENTRIES)
-    ]
+    return [Tensor(slots.astype(np.int64), dtype) for slots in run_node(call.node, call.opsets, operands, MAX_ENTRIES)]
 
 
 @operator(*_MOVES)

@@ -74,9 +74,7 @@ def extreme_of_windows(call: Call, windows: Tensor, sign: int) -> Tensor:
         if contested.any():
             # Overlapping windows share their matches.
             pairs, places = _distinct_pairs(left[contested], right[contested])
-            winners[contested] = _extreme(call, windows.at(pairs[0]), windows.at(pairs[1]), sign).slots[
-                places
-            ]
+            winners[contested] = _extreme(call, windows.at(pairs[0]), windows.at(pairs[1]), sign).slots[places]
         slots = np.concatenate([winners, slots[..., width - width % 2 :]], axis=-1)
     return windows.at(slots[..., 0])
 

@@ -39,9 +39,7 @@ def declared_axes(call: Call, lengths: Sequence[int], kernel: Sequence[int]) -> 
     is_explicit = call.attribute("auto_pad", "NOTSET") in ("NOTSET", "")
     pads = (is_explicit and call.attribute("pads")) or [0] * 2 * rank
     strides, dilations = (call.attribute(name) or [1] * rank for name in ("strides", "dilations"))
-    return [
-        Axis(*row) for row in zip(lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    ]
+    return [Axis(*row) for row in zip(lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)]
 
 
 def is_same_padded(call: Call) -> bool:
@@ -64,11 +62,7 @@ def sliding(call: Call, lengths: Sequence[int], kernel: Sequence[int]) -> list[t
         room = axis.before + axis.length + axis.after - axis.span
         count = room // axis.stride + 1
         # A last, partial window counts only if it starts before the padding does.
-        if (
-            call.attribute("ceil_mode")
-            and room % axis.stride
-            and count * axis.stride < axis.before + axis.length
-        ):
+        if call.attribute("ceil_mode") and room % axis.stride and count * axis.stride < axis.before + axis.length:
             count += 1
         if count < 1:
             raise UnsupportedError(f"its window {tuple(kernel)} is larger than its input {tuple(lengths)}")

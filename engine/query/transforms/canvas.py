@@ -54,7 +54,5 @@ def layout(shape: tuple[int, ...], channels: Channels | None) -> tuple[tuple[int
         raise InputError(f"the model's input {shape} does not show an image's rows and columns")
     usual = [order for order, reading in readings.items() if reading[0] in (1, 3)]
     if (order := usual[0] if len(usual) == 1 else channels) is None:
-        raise InputError(
-            f"the model's input {shape} does not show where colours go; give --channels first or last"
-        )
+        raise InputError(f"the model's input {shape} does not show where colours go; give --channels first or last")
     return readings[order], order

@@ -24,9 +24,7 @@ def read_box(path: Path, model: Shape, channels: Channels | None) -> Matrix:
         with stored.opened(path) as stream, zipfile.ZipFile(stream) as archive:
             is_named = "lower.npy" in archive.namelist()
         if is_named:
-            return _two(
-                path, np.vstack([rows_of(f"{path}:{end}", model, channels) for end in ("lower", "upper")])
-            )
+            return _two(path, np.vstack([rows_of(f"{path}:{end}", model, channels) for end in ("lower", "upper")]))
     elif "npy" not in kinds and (columns := _as_columns(path, size)) is not None:
         return columns
     return _two(path, rows_of(path, model, channels))

@@ -27,8 +27,7 @@ def image_files(folder: Path) -> list[Path]:
     paths = [
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if path.suffix.lower() in SUFFIXES and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     if not paths:
         raise InputError(f"{folder}: this folder holds no PNG or JPEG image; give the file of inputs itself")

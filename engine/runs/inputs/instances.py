@@ -56,8 +56,7 @@ def located(folder: Path, name: str) -> Path:
 def _columns(row: Row) -> list[int] | None:
     """The order of the columns, if this is a header."""
     found = [
-        [column for column, cell in enumerate(row.cells) if re.search(pattern, cell.lower())]
-        for pattern in _HEADINGS
+        [column for column, cell in enumerate(row.cells) if re.search(pattern, cell.lower())] for pattern in _HEADINGS
     ]
     columns = [matches[0] if matches else len(row.cells) for matches in found]
     return columns if found[0] and found[1] and len(set(columns)) == 3 else None
@@ -69,7 +68,5 @@ def _listed(row: Row, columns: list[int]) -> Listed:
         raise InputError(f"line {row.line} has {len(row.cells)} cells; each row is onnx,vnnlib,timeout")
     timeout = to_number(seconds) if seconds else math.inf
     if timeout is None or not timeout >= 0 or re.fullmatch(r"[1-9]\d{0,2},\d{3}", seconds):
-        raise InputError(
-            f"line {row.line}: the timeout {seconds!r} is not a plain number of seconds; correct it"
-        )
+        raise InputError(f"line {row.line}: the timeout {seconds!r} is not a plain number of seconds; correct it")
     return Listed(onnx, vnnlib, timeout)

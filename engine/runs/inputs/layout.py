@@ -39,9 +39,7 @@ def arranged(values: Array, model: Shape, channels: Channels | None, *, is_image
             return batch
         # A flat model takes an array in its stored order, unless that array could be several short inputs.
         if len(wanted) == 1 and (values.ndim > 2 or given[0] == given[1] >= 8):
-            return (
-                np.moveaxis(batch, -1, 1) if channels is Channels.FIRST and _ends_in_colours(given) else batch
-            )
+            return np.moveaxis(batch, -1, 1) if channels is Channels.FIRST and _ends_in_colours(given) else batch
         if _ends_in_colours(given) and wanted == (given[2], *given[:2]):
             return np.moveaxis(batch, -1, 1)
         if _ends_in_colours(wanted) and given == (wanted[2], *wanted[:2]):

@@ -92,9 +92,7 @@ def read_inputs(
         else:
             with stored.opened(path) as stream:
                 if start.startswith(b"PK\3\4"):
-                    inputs = Inputs(
-                        str(path), stored.read_npz(stream, member, lambda shape: fits(shape, model))
-                    )
+                    inputs = Inputs(str(path), stored.read_npz(stream, member, lambda shape: fits(shape, model)))
                 elif (values := _plain_array(stream, start)) is None:
                     inputs = _from_table(str(path), stream, math.prod(model), label_column, columns, features)
                 else:
@@ -116,9 +114,7 @@ def read_labels(data: Data, count: int, classes: int, column: str | None) -> Ind
     start = _start(path)
     with stored.opened(path) as stream:
         if start.startswith(b"PK\3\4"):
-            values = stored.read_npz(
-                stream, member, lambda shape: shape in ((count,), (count, 1), (count, classes))
-            )
+            values = stored.read_npz(stream, member, lambda shape: shape in ((count,), (count, 1), (count, classes)))
         elif (plain := _plain_array(stream, start)) is not None:
             values = plain
         else:
@@ -220,9 +216,7 @@ def _from_table(
         if label is None and len(features) == size + 1:
             remedy = f"name the labels with --label-column, or {remedy}"
         besides = "" if label is None else " besides the labels"
-        raise InputError(
-            f"it has {len(features):,} columns{besides}, but the model takes {size:,} values; {remedy}"
-        )
+        raise InputError(f"it has {len(features):,} columns{besides}, but the model takes {size:,} values; {remedy}")
     values = stored.gathered(table.numbers(features if label is None else [*features, label]))
     if label is not None and label_column is None:
         log.info("Taking the labels from %s.", table.describe(label))

@@ -57,9 +57,7 @@ class Schema:
             members = np.flatnonzero(measure.groups == group)
             counts = points[:, members].sum(axis=1)
             for row in np.flatnonzero((counts > 1) | (counts < 1 - measure.optional[members[0]]))[:1]:
-                remedy = (
-                    "keep one" if counts[row] else f"if none is a category, set optional in [groups.{name}]"
-                )
+                remedy = "keep one" if counts[row] else f"if none is a category, set optional in [groups.{name}]"
                 columns = members[points[row, members] == 1] if counts[row] else members
                 raise InputError(
                     f"{source}: row {indices[row]} (counted from 0) has {counts[row]:g} ones in the group "
@@ -75,9 +73,7 @@ class Schema:
                 break
             if groups[at] < 0:
                 # The shortest decimal that the model's type reads as the same number.
-                shown = (
-                    int(row[at]) if self.measure.whole[at] else float(str(row[at])) for row in (before, after)
-                )
+                shown = (int(row[at]) if self.measure.whole[at] else float(str(row[at])) for row in (before, after))
                 found[at] = Change(self.names[at], *shown)
             else:
                 hot = (np.flatnonzero((groups == groups[at]) & (row == 1)) for row in (before, after))
@@ -115,15 +111,11 @@ def _schema(document: Mapping[str, Any]) -> Schema:
     columns = []
     for name, own in features.items():
         entry: dict[str, Any] = {"unit": 1.0, "min": -math.inf, "max": math.inf, "integer": False}
-        entry |= (
-            {"change": "any", "group": None, "optional": False} | groups.get(own.get("group", ""), {}) | own
-        )
+        entry |= {"change": "any", "group": None, "optional": False} | groups.get(own.get("group", ""), {}) | own
         if entry["group"] is not None:
             entry |= {"integer": True, "min": max(entry["min"], 0), "max": min(entry["max"], 1)}
         if not entry["min"] <= entry["max"]:
-            raise InputError(
-                f"column {name!r}: its min, {entry['min']:g}, is above its max, {entry['max']:g}"
-            )
+            raise InputError(f"column {name!r}: its min, {entry['min']:g}, is above its max, {entry['max']:g}")
         columns.append(entry)
 
     def gathered(key: str, kind: type) -> Any:
@@ -137,9 +129,7 @@ def _schema(document: Mapping[str, Any]) -> Schema:
         gathered("max", float),
         np.isin(change, ("any", "down")),
         np.isin(change, ("any", "up")),
-        Measure(
-            gathered("unit", float), gathered("integer", bool), np.array(numbers), gathered("optional", bool)
-        ),
+        Measure(gathered("unit", float), gathered("integer", bool), np.array(numbers), gathered("optional", bool)),
         group_names,
     )
 

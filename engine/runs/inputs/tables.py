@@ -37,9 +37,7 @@ def read_rows(stream: IO[bytes], *, header_may_be_comment: bool = False) -> Iter
     separator = _separator(sample)
     lines = chain(sample, lines)
     reader = csv.reader(
-        (line.strip() for line in lines) if separator == " " else lines,
-        delimiter=separator,
-        skipinitialspace=True,
+        (line.strip() for line in lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
     )
     try:
         for cells in reader:
@@ -93,16 +91,11 @@ class Table:
         self._rows = read_rows(stream, header_may_be_comment=True)
         above: list[Row] = []
         for row in self._rows:
-            if (
-                2 * sum(to_number(cell) is not None or cell.lower() in _MISSING for cell in row.cells)
-                >= numbers
-            ):
+            if 2 * sum(to_number(cell) is not None or cell.lower() in _MISSING for cell in row.cells) >= numbers:
                 break
             above = [*above[-_SAMPLE_LINES:], row]
         else:
-            raise InputError(
-                f"no row holds {numbers:,} number{'s' * (numbers > 1)}; classes too must be numbers"
-            )
+            raise InputError(f"no row holds {numbers:,} number{'s' * (numbers > 1)}; classes too must be numbers")
         start = [row, *islice(self._rows, _SAMPLE_LINES)]
         if len(start) > 1 and _counts_columns(*start[:2]):
             above.append(start.pop(0))
@@ -118,9 +111,7 @@ class Table:
         wanted = {name.strip().casefold() for name in names}
         headers = [row for row in self._above if wanted & {cell.casefold() for cell in row.cells}]
         if headers and (count := len(headers[-1].cells)) < self.width:
-            raise InputError(
-                f"line {headers[-1].line} has {count} headings for {self.width} columns; name them all"
-            )
+            raise InputError(f"line {headers[-1].line} has {count} headings for {self.width} columns; name them all")
         self.header = headers[-1].cells[: self.width] if headers else self.header
 
     def column(self, name: str) -> int | None:
@@ -145,9 +136,7 @@ class Table:
                 continue
             if len(row.cells) != self.width:
                 count = len(row.cells)
-                raise InputError(
-                    f"line {row.line} has {count} values, not {self.width}; complete or remove it"
-                )
+                raise InputError(f"line {row.line} has {count} values, not {self.width}; complete or remove it")
             cells = [row.cells[column] for column in columns]
             has_points = has_points or "." in "".join(cells)
             try:
@@ -155,9 +144,7 @@ class Table:
             except ValueError:
                 yield np.array([self._number(row, column) for column in columns])
         if has_points and self._has_decimal_commas:
-            raise InputError(
-                "its numbers hold both points and commas; use one decimal mark, and no thousands"
-            )
+            raise InputError("its numbers hold both points and commas; use one decimal mark, and no thousands")
         if self._doubt and not self._has_decimal_commas:
             raise InputError(self._doubt)
 

@@ -46,24 +46,14 @@ class Node:
     def child(self, number: int, state: Matrix) -> "Node":
         """What bounds the parent bounds the child."""
         return Node(
-            number,
-            self.origin,
-            self.aim,
-            self.sign,
-            self.goal,
-            state,
-            self.depth + 1,
-            self.value,
-            self.multipliers,
+            number, self.origin, self.aim, self.sign, self.goal, state, self.depth + 1, self.value, self.multipliers
         )
 
 
 class Brancher:
     """One thread's means of bounding and splitting nodes. It tries at least `trials` splits of each."""
 
-    def __init__(
-        self, relaxation: Relaxation, root: Matrix, imposed: Mask, deadline: Deadline, trials: int
-    ) -> None:
+    def __init__(self, relaxation: Relaxation, root: Matrix, imposed: Mask, deadline: Deadline, trials: int) -> None:
         self.ascent = Ascent(relaxation, deadline)
         self._functions, self._root, self._imposed, self._trials = relaxation.functions, root, imposed, trials
 
@@ -76,11 +66,7 @@ class Brancher:
         ranks = np.arange(_CANDIDATES) % np.maximum(splittable, 1)[:, None]
         best = best[rows, np.argsort(-scores[rows, best])[rows, ranks]]
         for index, (node, value) in enumerate(zip(nodes, values.tolist(), strict=True)):
-            node.state, node.candidates, node.splittable = (
-                states[index].copy(),
-                best[index],
-                splittable[index],
-            )
+            node.state, node.candidates, node.splittable = (states[index].copy(), best[index], splittable[index])
             if value > node.value:
                 node.value, node.multipliers = value, multipliers[index].copy()
 
@@ -89,9 +75,7 @@ class Brancher:
         inherited = [node.value for node in nodes]
         for rung in (effort, *_LONGER):
             self.bound(nodes, rung)
-            stuck = sum(
-                node.value <= min(value, node.goal) for node, value in zip(nodes, inherited, strict=True)
-            )
+            stuck = sum(node.value <= min(value, node.goal) for node, value in zip(nodes, inherited, strict=True))
             if stuck <= _STUCK * len(nodes):
                 break
 

@@ -33,9 +33,7 @@ class Problem:
         return cls(bounds, cone, relaxation, initial_state(relaxation, bounds))
 
     def brancher(self, deadline: Deadline, trials: int) -> Brancher:
-        return Brancher(
-            self.relaxation, self.root, self.bounds.imposed[self.relaxation.neurons], deadline, trials
-        )
+        return Brancher(self.relaxation, self.root, self.bounds.imposed[self.relaxation.neurons], deadline, trials)
 
     def varying(self, nodes: list[Node]) -> Branches:
         limits = np.stack([node.state[:ALPHA] for node in nodes])
@@ -45,28 +43,20 @@ class Problem:
         lower = np.where(differs[:, LOW, slots], limits[:, LOW, slots], -np.inf)
         upper = np.where(differs[:, HIGH, slots], limits[:, HIGH, slots], np.inf)
         return Branches(
-            neurons,
-            np.maximum(lower, self.bounds.lower[neurons]).T,
-            np.minimum(upper, self.bounds.upper[neurons]).T,
+            neurons, np.maximum(lower, self.bounds.lower[neurons]).T, np.minimum(upper, self.bounds.upper[neurons]).T
         )
 
     def refuted(self, nodes: list[Node]) -> Mask:
         """Which nodes their multipliers really prove empty."""
         varying, own = self.varying(nodes), self.cone.own
-        multipliers = Multipliers(
-            own(self.relaxation.neurons), np.column_stack([node.multipliers for node in nodes])
-        )
+        multipliers = Multipliers(own(self.relaxation.neurons), np.column_stack([node.multipliers for node in nodes]))
         return refuted(self.cone.bounds, multipliers, replace(varying, neurons=own(varying.neurons)))
 
     def report_closed(self, trace: Trace, nodes: list[Node]) -> None:
         if trace.recording and nodes:
             values = np.column_stack([node.multipliers for node in nodes])
-            trace.close(
-                np.array([node.number for node in nodes]), Multipliers(self.relaxation.neurons, values)
-            )
+            trace.close(np.array([node.number for node in nodes]), Multipliers(self.relaxation.neurons, values))
 
-    def report_splits(
-        self, trace: Trace, parents: Indices, slots: Indices, points: Vector, children: Indices
-    ) -> None:
+    def report_splits(self, trace: Trace, parents: Indices, slots: Indices, points: Vector, children: Indices) -> None:
         if trace.recording and len(parents):
             trace.split(parents, self.relaxation.neurons[slots], points.astype(np.float64), children)

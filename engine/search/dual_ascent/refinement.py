@@ -45,20 +45,14 @@ def refine(task: Task, branch: Branch, splits: float) -> tuple[Branch, int]:
             break
         span = graph.neurons[activation]
         neurons = span.start + np.flatnonzero(branch.bounds.unstable[span])
-        branch, spent = _refine_layer(
-            task, branch, span, neighbouring(graph, activation, neurons, PARENTS), splits
-        )
+        branch, spent = _refine_layer(task, branch, span, neighbouring(graph, activation, neurons, PARENTS), splits)
         work += spent
     return branch, work
 
 
-def _refine_layer(
-    task: Task, branch: Branch, span: slice, groups: list[Indices], splits: float
-) -> tuple[Branch, int]:
+def _refine_layer(task: Task, branch: Branch, span: slice, groups: list[Indices], splits: float) -> tuple[Branch, int]:
     # Constraints on later layers would make every pass cover those too.
-    bounds = replace(
-        branch.bounds, imposed=branch.bounds.imposed & (np.arange(len(branch.bounds.lower)) < span.start)
-    )
+    bounds = replace(branch.bounds, imposed=branch.bounds.imposed & (np.arange(len(branch.bounds.lower)) < span.start))
     queue, lock, work = iter(groups), threading.Lock(), 0
 
     def share(task: Task) -> None:

@@ -68,9 +68,7 @@ class Tree:
                 first = task.trace.fresh(2 * len(parents))
                 slots, points, children = brancher.split(parents, first)
                 numbers = np.array([node.number for node in parents])
-                self._problem.report_splits(
-                    task.trace, numbers, slots, points, first + 2 * np.arange(len(slots))
-                )
+                self._problem.report_splits(task.trace, numbers, slots, points, first + 2 * np.arange(len(slots)))
                 survivors = self._settle(task, brancher, children, CHILD)
             finally:
                 with self._changed:

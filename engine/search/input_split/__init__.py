@@ -71,9 +71,7 @@ def search(task: Task, branch: Branch) -> bool:
     return not undecided
 
 
-def _each(
-    task: Task, work: Callable[[Task, Item], Result], items: list[Item], *, alone: bool = False
-) -> list[Result]:
+def _each(task: Task, work: Callable[[Task, Item], Result], items: list[Item], *, alone: bool = False) -> list[Result]:
     """The results for all items, in order, shared among the task's threads."""
     if alone or len(items) == 1:
         return [work(task, item) for item in items]

@@ -26,9 +26,7 @@ class Cases:
         self._choice = branch.choices[0] if branch.choices else None
         rest = replace(branch, choices=branch.choices[1:])
         self._parts = (
-            [Cases(rest.asserting(part, branch.number)) for part in self._choice.parts]
-            if self._choice
-            else []
+            [Cases(rest.asserting(part, branch.number)) for part in self._choice.parts] if self._choice else []
         )
         # Cases that the bounds do not rule out already.
         self.possible: list[Branch] = [case for part in self._parts for case in part.possible]

@@ -93,10 +93,7 @@ def _draw_lines(functions: Indices, work: Matrix, live: Mask) -> None:
                     max(most, value - first - gradient * along),
                 )
             slope[row, lane] = chord[row, lane] = gradient
-            below[row, lane], above[row, lane] = (
-                first - gradient * start + least,
-                first - gradient * start + most,
-            )
+            below[row, lane], above[row, lane] = (first - gradient * start + least, first - gradient * start + most)
 
 
 @kernel()
@@ -124,12 +121,8 @@ def _ascend(network: Network, work: Matrix, live: Mask) -> Any:
                 total = total + on_value * if_less(on_value, 0, load(above, row), load(below, row))
                 total = total + load(inner, row) * offset[row]
         for row in range(len(offset)):
-            store(
-                work[_BEST_OUTER], row, if_less(total, best, load(work[_BEST_OUTER], row), load(outer, row))
-            )
-            store(
-                work[_BEST_INNER], row, if_less(total, best, load(work[_BEST_INNER], row), load(inner, row))
-            )
+            store(work[_BEST_OUTER], row, if_less(total, best, load(work[_BEST_OUTER], row), load(outer, row)))
+            store(work[_BEST_INNER], row, if_less(total, best, load(work[_BEST_INNER], row), load(inner, row)))
         best = larger(total, best)
         if step == _STEPS - 1:
             break
@@ -173,9 +166,7 @@ def _try_points(network: Network, work: Matrix) -> Any:
             store(values, row, corner if attempt == 1 else (low + high) * 0.5)
         for row in range(inputs, len(functions)):
             argument = _dot(forward, row, values) + offset[row]
-            line = (
-                argument * load(work[_CHORD], row) + (load(work[_BELOW], row) + load(work[_ABOVE], row)) * 0.5
-            )
+            line = argument * load(work[_CHORD], row) + (load(work[_BELOW], row) + load(work[_ABOVE], row)) * 0.5
             store(values, row, larger(argument, 0) if functions[row] == _RELU else line)
         worst = spread(np.float32(-np.inf))
         for row in atoms:
@@ -199,9 +190,7 @@ def _blame(network: Network, work: Matrix) -> None:
         later = zero
         for entry in range(starts[row], starts[row + 1]):
             later = multiply_add(load(squares, columns[entry]), weights[entry] * weights[entry], later)
-        gap = (load(work[_ABOVE], row) - load(work[_BELOW], row)) / (
-            load(highs, row) - load(lows, row) + _TINY
-        )
+        gap = (load(work[_ABOVE], row) - load(work[_BELOW], row)) / (load(highs, row) - load(lows, row) + _TINY)
         own = gap * (abs(load(work[_BEST_OUTER], row)) + square_root(later) * _KNOCK_ON)
         store(cost, row, own)
         store(squares, row, own * own + later * load(chord, row) * load(chord, row))
@@ -252,14 +241,9 @@ def propose(
             bound[place], shortfall[place] = work[_OUTER, rows, lane], work[_INNER, rows, lane]
             for row in range(inputs, rows):
                 slopes[box, row], inner = work[_SLOPE, row, lane], work[_BEST_INNER, row, lane]
-                is_stable = row < kept and (functions[row] == _RELU) & (
-                    lower[box, row] * upper[box, row] >= 0
-                )
+                is_stable = row < kept and (functions[row] == _RELU) & (lower[box, row] * upper[box, row] >= 0)
                 multipliers[place, row - inputs] = np.nan if is_stable | (abs(inner) == np.inf) else inner
         _blame(pruned, work)
         for lane in lanes:
             for row in range(inputs):
-                point[start + lane, row], blame[start + lane, row] = (
-                    work[_OUTER, row, lane],
-                    work[_INNER, row, lane],
-                )
+                point[start + lane, row], blame[start + lane, row] = (work[_OUTER, row, lane], work[_INNER, row, lane])

@@ -49,9 +49,7 @@ class Proposer:
             for part in (weights, weights.T.tocsr())
         )
 
-    def propose(
-        self, lower: Matrix, upper: Matrix, slopes: Matrix, boxes: Indices, atoms: Indices
-    ) -> Proposal:
+    def propose(self, lower: Matrix, upper: Matrix, slopes: Matrix, boxes: Indices, atoms: Indices) -> Proposal:
         """Work on some boxes against the conjunction of some rows. Their `slopes` are improved in place."""
         count, rows, inputs = len(boxes), len(self._offset), len(self.inputs)
         shapes = count, (count, rows - inputs), (count, inputs), (count, inputs), count
@@ -76,14 +74,10 @@ def _forms(bounds: Bounds, kept: Indices) -> csr_array:
     forms = []
     for index, node in enumerate(graph.nodes):
         if isinstance(node, Affine):
-            values[index] = sum(
-                (m.to_sparse() @ values[source] for source, m in node.terms), constant(node.bias)
-            )
+            values[index] = sum((m.to_sparse() @ values[source] for source, m in node.terms), constant(node.bias))
             continue
         span = graph.neurons[index]
-        arguments: csr_array = (
-            values[node.source] if isinstance(node, Activation) else constant(bounds.lower[span])
-        )
+        arguments: csr_array = values[node.source] if isinstance(node, Activation) else constant(bounds.lower[span])
         forms.append(arguments[column[span] >= 0])
         through = Sparse.selecting(np.where(passes[span], np.arange(node.size), -1), node.size).matrix
         values[index] = through @ arguments + Sparse.selecting(column[span], width).matrix

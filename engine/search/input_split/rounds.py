@@ -41,9 +41,7 @@ class Splitter:
         useful = [case.atom_neurons[case.bounds.upper[case.atom_neurons] >= 0] for case in cases.possible]
         self._atom_rows = [np.searchsorted(rows, neurons) for neurons in useful]
         spans = {index: graph.neurons[index] for index in graph.activations}
-        places = {
-            index: np.searchsorted(self._kept, [span.start, span.stop]) for index, span in spans.items()
-        }
+        places = {index: np.searchsorted(self._kept, [span.start, span.stop]) for index, span in spans.items()}
         self._layers = [(index, start, stop) for index, (start, stop) in places.items() if start < stop]
         self._errors_matter = False
         maps = [linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms]
@@ -201,9 +199,7 @@ class Splitter:
 
 
 @kernel()
-def _unstable(
-    lower: Matrix, upper: Matrix, start: int, stop: int, is_curved: bool
-) -> tuple[Indices, Indices, Vector]:
+def _unstable(lower: Matrix, upper: Matrix, start: int, stop: int, is_curved: bool) -> tuple[Indices, Indices, Vector]:
     """The box, place and sign of both bounds of every unstable neuron in a layer."""
     room, count = 2 * len(lower) * (stop - start), 0
     owners, places, signs = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
@@ -226,9 +222,7 @@ def _shorten(values: Vector) -> None:
 
 
 @kernel()
-def _record(
-    lower: Matrix, upper: Matrix, owners: Indices, places: Indices, values: Vector, unstable: Indices
-) -> Mask:
+def _record(lower: Matrix, upper: Matrix, owners: Indices, places: Indices, values: Vector, unstable: Indices) -> Mask:
     """Keep the bounds that are better, unless they cross, and count the neurons that stay unstable."""
     better = np.empty(len(values), np.bool_)
     for column in range(0, len(values), 2):

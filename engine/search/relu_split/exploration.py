@@ -85,9 +85,7 @@ class Exploration:
                 if retry and not solved:
                     self._solve_afresh(task, tree.layout, burst, leaf)
                 elif not self._settle(task, tree, burst.leaves[leaf], multipliers, leaves, leaf) and solved:
-                    task.near_miss = (
-                        self.encoded.point(tree.point) if self.encoded.program.exclusive else None
-                    )
+                    task.near_miss = self.encoded.point(tree.point) if self.encoded.program.exclusive else None
         if tree.open_nodes and tree.nodes:
             task.offer(self.encoded.point(tree.point)[:, None])
 
@@ -112,9 +110,7 @@ class Exploration:
             return True
         if tree.layout.columns.relaxed:
             raise TooRelaxed
-        self.all_closed = task.give_up(
-            Reason.ROUNDING if self.encoded.program.exclusive else Reason.RELAXATION
-        )
+        self.all_closed = task.give_up(Reason.ROUNDING if self.encoded.program.exclusive else Reason.RELAXATION)
         return False
 
     def _is_beyond_ball(self, point: Vector) -> bool:
@@ -126,9 +122,7 @@ class Exploration:
     def _cut_off(self, task: Task, leaf: Branch, point: Vector) -> bool:
         """Search a leaf again, in a polytope that has lost the corner where its solution lay."""
         reduced, exclusive = replace(self.encoded.reduced, bounds=leaf.bounds), self.encoded.program.exclusive
-        encoded = encode(
-            reduced, leaf.atom_neurons, exclusive=exclusive, tangents=(*self.encoded.tangents, point)
-        )
+        encoded = encode(reduced, leaf.atom_neurons, exclusive=exclusive, tangents=(*self.encoded.tangents, point))
         if not Exploration(leaf, encoded, all_closed=self.all_closed).run(task):
             self.all_closed = False
         return True

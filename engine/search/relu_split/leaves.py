@@ -23,11 +23,7 @@ def branches_of(encoded: Encoded, burst: Burst) -> Branches:
 def relaxed_pairs(encoded: Encoded, layers: int) -> int:
     """How many of the pairs, which are in the network's order, belong to its first layers of ReLUs."""
     graph = encoded.reduced.bounds.graph
-    ends = [
-        graph.neurons[index].stop
-        for index, node in graph.activations.items()
-        if node.function is Function.RELU
-    ]
+    ends = [graph.neurons[index].stop for index, node in graph.activations.items() if node.function is Function.RELU]
     return int(np.searchsorted(encoded.reduced.kept, max(ends[:layers], default=0)))
 
 

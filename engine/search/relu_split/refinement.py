@@ -48,11 +48,7 @@ class Refinement:
                 branch, has_slopes = replace(branch, bounds=bounds), True
             if (depth := self._depth(branch.bounds, activation)) < 0:
                 break
-            if (
-                plain := 2
-                * len(loose_neurons(branch.bounds, activation))
-                * lp_work(branch.bounds, span.start)
-            ):
+            if plain := 2 * len(loose_neurons(branch.bounds, activation)) * lp_work(branch.bounds, span.start):
                 branch, work = tighten_layer(task, branch, activation, depth)
                 self._last[activation], spent = (depth, max(work / plain, 0.1)), spent + work
         spent, self._allowance = max(spent, self._allowance), self._allowance * _GROWTH
@@ -61,18 +57,10 @@ class Refinement:
 
     def _depth(self, bounds: Bounds, activation: int) -> int:
         """How deep this layer can afford to go. Negative if even its LPs are too dear."""
-        plain = (
-            2
-            * len(loose_neurons(bounds, activation))
-            * lp_work(bounds, bounds.graph.neurons[activation].start)
-        )
+        plain = 2 * len(loose_neurons(bounds, activation)) * lp_work(bounds, bounds.graph.neurons[activation].start)
         depth, ratio = self._last.get(activation, (0, 1.0))
         doublings = math.log2(self._allowance / (plain * ratio + 1e-9))
-        return (
-            max(depth + round(_LEVELS_PER_DOUBLING * min(doublings, 2)), 0)
-            if plain < 2 * self._allowance
-            else -1
-        )
+        return max(depth + round(_LEVELS_PER_DOUBLING * min(doublings, 2)), 0) if plain < 2 * self._allowance else -1
 
 
 def _looseness(bounds: Bounds) -> float:

@@ -49,9 +49,7 @@ def tighten_layer(task: Task, branch: Branch, activation: int, depth: int) -> tu
     return task.propagated(branch), work
 
 
-def _tighten(
-    task: Task, branch: Branch, neurons: Indices, signs: Vector, depths: Indices
-) -> tuple[Branch, float]:
+def _tighten(task: Task, branch: Branch, neurons: Indices, signs: Vector, depths: Indices) -> tuple[Branch, float]:
     """Raise the lower bound of each sign * neuron, by a search of its depth. A neuron's signs adjoin.
 
     Each new bound is a split of the branch whose far side is refuted.
@@ -75,9 +73,7 @@ def _tighten(
             far, near = (children, children + 1) if sign > 0 else (children + 1, children)
             # Once the sign is settled the neuron is stable, and there is nothing more to gain.
             enough = -1e-6 * known[index] - constants[index]
-            tree.start(
-                far, objective=sign * forms[index], cutoff=enough, depth=depths[index], minimising=True
-            )
+            tree.start(far, objective=sign * forms[index], cutoff=enough, depth=depths[index], minimising=True)
             bursts = []
             while tree.open_nodes:
                 task.deadline.check()
@@ -103,19 +99,13 @@ def _tighten(
     return replace(branch, number=number, bounds=branch.bounds.tightened(neurons, signs, proved)), spent
 
 
-def _refute_beyond(
-    encoded: Encoded, burst: Burst, neuron: int, sign: float, value: float
-) -> Multipliers | None:
+def _refute_beyond(encoded: Encoded, burst: Burst, neuron: int, sign: float, value: float) -> Multipliers | None:
     """Multipliers that refute sign * neuron <= value in each leaf, or None if one of them fails."""
     bounds, leaves, count = encoded.reduced.bounds, branches_of(encoded, burst), len(burst.leaves)
     low, high = (bounds.lower[neuron], value) if sign > 0 else (-value, bounds.upper[neuron])
     neurons = np.append(leaves.neurons, neuron)
-    multipliers = Multipliers(
-        neurons, np.vstack([encoded.multipliers(burst.duals).values, np.full(count, sign)])
-    )
+    multipliers = Multipliers(neurons, np.vstack([encoded.multipliers(burst.duals).values, np.full(count, sign)]))
     beyond = Branches(
-        neurons,
-        np.vstack([leaves.lower, np.full(count, low)]),
-        np.vstack([leaves.upper, np.full(count, high)]),
+        neurons, np.vstack([leaves.lower, np.full(count, low)]), np.vstack([leaves.upper, np.full(count, high)])
     )
     return multipliers if not count or refuted(bounds, multipliers, beyond).all() else None
