@@ -1,5 +1,7 @@
 """The commands, and the one place where errors become messages and exit statuses."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -46,7 +48,11 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+    """Run one command and return its exit status. With no arguments given, it is the process's own."""
+    if arguments is None:
+        # The libraries make a great many objects that live to the end. Sweeping them took a fifth of a short run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         with _logging_to_stderr():
             status = app(arguments, prog_name="clearance", standalone_mode=False)
