@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--select")
     options = vars(parser.parse_args())
     data, pattern = options.pop("data"), options.pop("pattern")
-    table = re.findall(r"^\| (\w+)" + r" \| ([\d.]+)" * 7, (data / "barrier" / "README.md").read_text(), re.M)
+    table = re.findall(r"^\| ([\w.]+)" + r" \| ([\d.]+)" * 7, (data / "barrier" / "README.md").read_text(), re.M)
     for name, radius, _, _, milp_lower, milp_upper, lp_all, lp_greedy in table:
         if not re.search(pattern, f"{name} {radius}"):
             continue

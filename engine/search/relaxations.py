@@ -52,7 +52,8 @@ class Relaxation:
     def decide(
         self, problem: Robustness, radius: float, settings: Settings, deadline: Deadline, trace: Trace
     ) -> Decision:
-        if self.margin(problem.query(radius), settings.search, deadline) > 0:
+        ladder = (RELAXATIONS["lp-greedy"], self) if self.final_lp else (self,)
+        if any(rung.margin(problem.query(radius), settings.search, deadline) > 0 for rung in ladder):
             return Decision(Verdict.UNSAT)
         return Decision(Verdict.UNKNOWN, reason=Reason.RELAXATION)
 
