@@ -129,7 +129,7 @@ def against_records(settings: argparse.Namespace) -> Results:
             instance = Instance(row["family"], Path(row["onnx"]), Path(row["vnnlib"]), "unsat")
         else:
             cases = [case for case in instances_of(settings.data, row["family"]) if case.onnx.name == row["onnx"]]
-            (instance,) = {case.vnnlib: case for case in cases if f"_{row['vnnlib']}" in f"_{case.vnnlib.name}"}.values()
+            instance = next(case for case in cases if f"_{row['vnnlib']}" in f"_{case.vnnlib.name}")
         results[row["peer"]][instance] = Result(row["verdict"], float(row["solve_s"] or row["wall_s"]))
     warmed = set()
     for instance in dict.fromkeys(case for runs in results.values() for case in runs):
