@@ -97,10 +97,10 @@ def _walk_owned(
     assert owners is not None
     assert not isinstance(objective, Objective)
     multipliers = multipliers or Multipliers.none(len(owners))
-    is_plain = slopes is Slopes.ADAPTIVE and not bounds.region.ball and not (objective and len(multipliers.neurons))
+    is_plain = not bounds.region.ball and not (objective and len(multipliers.neurons))
     if is_plain and (flat := flat_graph(bounds.graph)):
         neurons, signs = (objective.neurons, objective.signs) if objective else (owners[:0], np.empty(0))
-        return flat.sums(bounds, neurons, signs, multipliers, owners, varying, lower, upper)
+        return flat.sums(bounds, neurons, signs, multipliers, owners, varying, lower, upper, slopes)
     sums = np.empty((2, len(owners)))
     step = max(16, _BLOCK_ENTRIES // max(node.size for node in bounds.graph.nodes))
     for start in range(0, len(owners), step):

@@ -16,7 +16,7 @@ from clearance.compiling import kernel
 from clearance.network.functions import Function
 from clearance.network.graph import Affine, Graph
 from clearance.network.maps import Dense
-from clearance.proof.multipliers import Multipliers
+from clearance.proof.multipliers import Multipliers, Slopes
 
 # Larger graphs are not copied. They gain little here over the general walk's matrix products.
 _MAX_WEIGHTS = 2**22
@@ -53,6 +53,7 @@ class FlatGraph(NamedTuple):
         varying: Indices,
         lowers: Matrix,
         uppers: Matrix,
+        slopes: Slopes,
     ) -> Matrix:
         """The total and the magnitude of each column, whose objective is sign * neuron, or none if empty."""
         slack = np.zeros(len(self.bias))
@@ -64,7 +65,8 @@ class FlatGraph(NamedTuple):
         limits = bounds.lower, bounds.upper, varying, lowers, uppers
         work = zero_rows(len(slack) + 2, np.float64), zero_rows(len(self.floors), np.float64)
         result = np.empty((2, len(owners)))
-        _walk(self, slack, limits, owners, neurons, signs, multipliers.neurons, values, *work, result)
+        is_parallel = slopes is Slopes.PARALLEL
+        _walk(self, slack, limits, owners, neurons, signs, multipliers.neurons, values, is_parallel, *work, result)
         return result
 
 
@@ -133,6 +135,7 @@ def _walk(
     signs: Vector,
     given: Indices,
     multipliers: Matrix,
+    is_parallel: bool,
     work: Matrix,
     chosen: Matrix,
     result: Matrix,
@@ -222,7 +225,8 @@ def _walk(
                 if low < floor or high <= floor or explicit[at(row)]:
                     if low < floor or high <= floor:
                         chord = high / (high - low) if high > floor else 0.0
-                        inner = outer * if_less(outer, 0.0, chord, 1.0 * (high > -low and high > floor))
+                        below = chord if is_parallel else 1.0 * (high > -low and high > floor)
+                        inner = outer * if_less(outer, 0.0, chord, below)
                     if explicit[at(row)]:
                         own, explicit[at(row)] = load(chosen, neuron), False
                         inner = if_less(abs(own), np.inf, own, inner)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clearance.arrays import Indices, Matrix, Vector
+from clearance.arrays import Indices, Mask, Vector
 from clearance.bounds.cone import Cone, neighbouring
 from clearance.bounds.dual import Objective, dual_bound
 from clearance.bounds.state import LARGEST, UNDERFLOW, Bounds, PossibleOverflow
@@ -39,11 +39,11 @@ def propagate(
     graph = known.graph
     bounds = replace(known, lower=known.lower.copy(), upper=known.upper.copy(), error={}, slack={})
     ranges = [(bounds.lower[graph.neurons[0]], bounds.upper[graph.neurons[0]])]
-    already_tight = set() if bounds.region.ball else _direct_images_of_inputs(graph)
+    already_tight = set() if bounds.region.ball else direct_images_of_inputs(graph)
     for index, node in enumerate(graph.nodes):
         deadline.check()
         if isinstance(node, Affine):
-            ranges.append(_affine_range(bounds, index, node, ranges))
+            ranges.append(affine_range(bounds, index, node, ranges))
         elif isinstance(node, Activation):
             lower, upper = bounds.lower[graph.neurons[index]], bounds.upper[graph.neurons[index]]
             sharpen = slopes is not None and node.source not in already_tight
@@ -53,9 +53,9 @@ def propagate(
             np.maximum(lower, low, out=lower, where=is_used)
             np.minimum(upper, high, out=upper, where=is_used)
             if slopes is not None and sharpen:
-                entries = np.flatnonzero(np.logical_not(is_used)) if screens else _worth_sharpening(node, lower, upper)
+                entries = np.flatnonzero(np.logical_not(is_used) if screens else worth_sharpening(node, lower, upper))
                 _sharpen(bounds, index, entries, slopes, deadline)
-            ranges.append(_image(node.function, lower, upper, bounds.roundoff))
+            ranges.append(image(node.function, lower, upper, bounds.roundoff))
     return bounds
 
 
@@ -65,33 +65,14 @@ def with_error_terms(known: Bounds) -> Bounds:
     ranges = [(known.lower[inputs], known.upper[inputs])]
     for index, node in enumerate(known.graph.nodes):
         if isinstance(node, Affine):
-            ranges.append(_affine_range(bounds, index, node, ranges))
+            ranges.append(affine_range(bounds, index, node, ranges))
         elif isinstance(node, Activation):
             span = known.graph.neurons[index]
-            ranges.append(_image(node.function, known.lower[span], known.upper[span], known.roundoff))
+            ranges.append(image(node.function, known.lower[span], known.upper[span], known.roundoff))
     return bounds
 
 
-def point_ranges(known: Bounds, points: Matrix) -> tuple[Matrix, Matrix]:
-    """The last node's interval at each of many input columns, which share their error terms."""
-    bounds, ranges = replace(known, error={}, slack={}), [(points, points)]
-    hulls = [(points.min(axis=1), points.max(axis=1))]
-    for index, node in enumerate(known.graph.nodes[1:], 1):
-        if isinstance(node, Affine):
-            _affine_range(bounds, index, node, hulls)
-            middle, radius = node.bias[:, None], bounds.slack[index][:, None]
-            for source, linear in node.terms:
-                low, high = ranges[source]
-                middle = middle + linear.apply((low + high) / 2)
-                radius = radius + linear.absolute.apply((high - low) / 2)
-            ranges.append((middle - radius, middle + radius))
-        elif isinstance(node, Activation):
-            ranges.append(_image(node.function, *ranges[node.source], known.roundoff))
-        hulls.append((ranges[-1][0].min(axis=1), ranges[-1][1].max(axis=1)))
-    return ranges[-1]
-
-
-def _direct_images_of_inputs(graph: Graph) -> set[int]:
+def direct_images_of_inputs(graph: Graph) -> set[int]:
     """Nodes whose intervals over a box cannot be improved: one map of inputs that were at most rescaled."""
     rescaled, direct = {0}, {0}
     for index, node in enumerate(graph.nodes):
@@ -103,7 +84,7 @@ def _direct_images_of_inputs(graph: Graph) -> set[int]:
     return direct
 
 
-def _affine_range(bounds: Bounds, index: int, node: Affine, ranges: list[Interval]) -> Interval:
+def affine_range(bounds: Bounds, index: int, node: Affine, ranges: list[Interval]) -> Interval:
     """The node's interval. Also fills in its error term and slack."""
     middle, radius, reach = node.bias.copy(), np.zeros(node.size), np.abs(node.bias)
     for source, linear in node.terms:
@@ -129,7 +110,7 @@ def _affine_range(bounds: Bounds, index: int, node: Affine, ranges: list[Interva
     return middle - radius - slack, middle + radius + slack
 
 
-def _image(function: Function, lower: Vector, upper: Vector, roundoff: float) -> Interval:
+def image(function: Function, lower: Vector, upper: Vector, roundoff: float) -> Interval:
     low, high = function(lower), function(upper)
     if function.is_smooth:
         low, high = np.maximum(low * (1 - roundoff) - UNDERFLOW, 0), high * (1 + roundoff) + UNDERFLOW
@@ -138,10 +119,10 @@ def _image(function: Function, lower: Vector, upper: Vector, roundoff: float) ->
     return low, high
 
 
-def _worth_sharpening(node: Activation, lower: Vector, upper: Vector) -> Indices:
+def worth_sharpening(node: Activation, lower: Vector, upper: Vector) -> Mask:
     if node.function is not Function.RELU:
-        return np.arange(node.size)
-    return np.flatnonzero((upper > 0) & ((lower < 0) | (node.size <= _NARROW_LAYER)))
+        return np.ones(lower.shape, bool)
+    return (upper > 0) & ((lower < 0) | (node.size <= _NARROW_LAYER))
 
 
 def _sharpen(bounds: Bounds, activation: int, entries: Indices, slopes: Slopes, deadline: Deadline) -> None:

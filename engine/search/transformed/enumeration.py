@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from clearance.arrays import Matrix
-from clearance.bounds.propagation import point_ranges
-from clearance.bounds.state import Bounds, PossibleOverflow
+from clearance.bounds.boxes import least_atoms
+from clearance.bounds.state import PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.options import Norm, Settings
 from clearance.proof.trace import Trace
@@ -82,7 +82,7 @@ def _unproved(network: Transformed, query: Query, points: Matrix, deadline: Dead
         deadline.check()
         batch = points[:, start : start + step]
         with suppress(PossibleOverflow):
-            bounds = Bounds.unknown(query.graph, query.region, query.arithmetic)
-            least, _ = point_ranges(bounds, network.images(batch).astype(np.float64))
+            images = network.images(batch).astype(np.float64)
+            least = least_atoms(query, images, images, deadline)
             batch = batch[:, ~(shortfall(query.formula, least) > 0)]
         yield batch

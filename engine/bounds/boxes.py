@@ -1,0 +1,79 @@
+"""What `propagate` does for one box, for many boxes of a small graph at once.
+
+The boxes share the error terms of their hull, so a bound may fall a little short of that box's own.
+"""
+
+import numpy as np
+
+from clearance.arrays import Mask, Matrix
+from clearance.bounds.dual import Branches, NeuronObjective, dual_bound
+from clearance.bounds.propagation import affine_range, direct_images_of_inputs, image, worth_sharpening
+from clearance.bounds.state import Bounds
+from clearance.deadline import Deadline
+from clearance.network.graph import Activation, Affine
+from clearance.proof.multipliers import Slopes
+from clearance.query.query import Query
+from clearance.query.region import Region
+
+
+def least_atoms(
+    query: Query,
+    lower: Matrix,
+    upper: Matrix,
+    deadline: Deadline,
+    slopes: Slopes | None = None,
+    *,
+    intervals: bool = True,
+    hidden: bool = True,
+) -> Matrix:
+    """Proved lower bounds on the query's atoms, in each column's box in place of its region.
+
+    Without `hidden`, only the atoms get a backward pass.
+    """
+    graph, last = query.graph, len(query.graph.nodes) - 1
+    ranges, hulls = [(lower, upper)], [(lower.min(axis=1), upper.max(axis=1))]
+    bounds, already_tight = Bounds.unknown(graph, Region(*hulls[0]), query.arithmetic), direct_images_of_inputs(graph)
+    # Each box's bounds on the neurons so far, in a row of its own, which is how a backward pass reads them.
+    lowers, uppers = [lower.T], [upper.T]
+    for index, node in enumerate(graph.nodes[1:], 1):
+        deadline.check()
+        if isinstance(node, Affine):
+            affine_range(bounds, index, node, hulls)
+            middle, radius = node.bias[:, None], bounds.slack[index][:, None]
+            for source, linear in node.terms:
+                low, high = ranges[source]
+                middle = middle + linear.apply((low + high) / 2)
+                radius = radius + linear.absolute.apply((high - low) / 2)
+            ranges.append((middle - radius, middle + radius))
+        elif isinstance(node, Activation):
+            low, high = ranges[node.source]
+            if slopes is not None and node.source not in already_tight and (hidden or index == last):
+                low, high = (low.copy(), high.copy()) if intervals else (low - np.inf, high + np.inf)
+                wanted = low <= 0 if index == last else worth_sharpening(node, low, high)
+                earlier = Branches(np.arange(graph.neurons[index].start), np.hstack(lowers).T, np.hstack(uppers).T)
+                _sharpen(bounds, index, earlier, wanted, slopes, low, None if index == last else high)
+            if index == last:
+                return low
+            lowers.append(low.T)
+            uppers.append(high.T)
+            bounds.lower[graph.neurons[index]], bounds.upper[graph.neurons[index]] = low.min(axis=1), high.max(axis=1)
+            ranges.append(image(node.function, low, high, bounds.roundoff))
+        hulls.append((ranges[-1][0].min(axis=1), ranges[-1][1].max(axis=1)))
+    raise AssertionError("a query's graph ends in its atoms")
+
+
+def _sharpen(
+    bounds: Bounds, activation: int, earlier: Branches, wanted: Mask, slopes: Slopes, low: Matrix, high: Matrix | None
+) -> None:
+    """Improve the wanted entries of one activation's bounds in place."""
+    boxes, entries = np.nonzero(wanted.T)
+    if not len(boxes):
+        return
+    signs = [1.0] if high is None else [1.0, -1.0]
+    neurons = bounds.graph.neurons[activation].start + entries.repeat(len(signs))
+    objective = NeuronObjective(activation, neurons, np.tile(signs, len(boxes)))
+    branches = Branches(earlier.neurons, earlier.lower, earlier.upper, boxes.repeat(len(signs)))
+    values = dual_bound(bounds, objective, None, branches, slopes).reshape(len(boxes), -1)
+    low[entries, boxes] = np.maximum(low[entries, boxes], values[:, 0])
+    if high is not None:
+        high[entries, boxes] = np.minimum(high[entries, boxes], -values[:, 1])
