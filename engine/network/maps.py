@@ -14,6 +14,9 @@ from scipy.sparse import csr_array
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.compiling import kernel
 
+# Positions times columns in each of a convolution's matrix products.
+_PRODUCT_WIDTH = 256
+
 
 class LinearMap(ABC):
     """A matrix that need not be stored as one."""
@@ -129,9 +132,15 @@ class Convolution(LinearMap):
         self.shape = (groups * outputs * len(table), groups * inputs * input_positions)
 
     def apply(self, columns: Matrix) -> Matrix:
-        columns = np.ascontiguousarray(columns)
+        columns = np.require(columns, requirements="CW")
         result = np.zeros((self.shape[0], columns.shape[1]), columns.dtype)
-        _convolve(self._weights_like(columns), self.table, columns, result)
+        if len(self.table) <= self.input_positions:
+            _convolve(self._weights_like(columns), self.table, columns, result, False)
+        else:
+            # Going back through a stride, most of each window would be padding.
+            other = self.transposed
+            assert isinstance(other, Convolution)
+            _convolve(other._weights_like(columns), other.table, result, columns, True)
         return result
 
     def with_weights(self, weights: Matrix) -> "Convolution":
@@ -160,7 +169,7 @@ class Convolution(LinearMap):
 
 @kernel()
 def _nonzero_rows(columns: Matrix) -> Mask:
-    """Dead neurons and small receptive fields leave most rows zero, and the products skip those."""
+    """Dead neurons and small receptive fields leave most rows zero, and the product skips those."""
     live = np.empty(columns.shape[0], np.bool_)
     for row in range(columns.shape[0]):
         found = False
@@ -182,31 +191,43 @@ def _multiply_sparse(starts: Indices, sources: Indices, weights: Vector, columns
 
 
 @kernel()
-def _convolve(weights: Matrix, table: Indices, columns: Matrix, result: Matrix) -> None:
+def _convolve(weights: Matrix, table: Indices, sources: Matrix, results: Matrix, backwards: bool) -> None:
+    """Fill in the results, with the windows of many positions side by side. Or add the transpose to the sources."""
     groups, taps, inputs, outputs = weights.shape
-    positions, batch = table.shape[0], columns.shape[1]
-    input_positions = columns.shape[0] // (groups * inputs)
-    live = _nonzero_rows(columns)
-    window = np.empty((taps * inputs, batch), columns.dtype)
-    filters = np.empty((taps * inputs, outputs), columns.dtype)
-    product = np.empty((outputs, batch), columns.dtype)
-    for group in range(groups):
-        for position in range(positions):
-            count = 0
-            for tap in range(taps):
-                if table[position, tap] < 0:
-                    continue
-                for channel in range(inputs):
-                    source = (group * inputs + channel) * input_positions + table[position, tap]
-                    if live[source]:
-                        for column in range(batch):
-                            window[count, column] = columns[source, column]
-                        for output in range(outputs):
-                            filters[count, output] = weights[group, tap, channel, output]
-                        count += 1
-            if count:
-                np.dot(filters[:count].T, window[:count], product)
+    batch = sources.shape[1]
+    if batch == 0:
+        return
+    planes, lines = sources.reshape(groups * inputs, -1), results.reshape(groups * outputs, -1)
+    step = max(1, _PRODUCT_WIDTH // batch)
+    for first in range(0, len(table), step):
+        reads = table[first : first + step]
+        width = len(reads) * batch
+        places = np.empty((taps, width), np.int64)
+        for tap in range(taps):
+            for position in range(len(reads)):
+                for column in range(batch):
+                    places[tap, position * batch + column] = reads[position, tap] * batch + column
+        windows, product = np.empty((taps * inputs, width), planes.dtype), np.empty((outputs, width), planes.dtype)
+        for group in range(groups):
+            filters = weights[group].reshape(taps * inputs, outputs)
+            if backwards:
                 for output in range(outputs):
-                    row = (group * outputs + output) * positions + position
-                    for column in range(batch):
-                        result[row, column] = product[output, column]
+                    line = lines[group * outputs + output, first * batch :]
+                    for at in range(width):
+                        product[output, at] = line[at]
+                np.dot(filters, product, windows)
+            for row in range(taps * inputs):
+                plane, window, place = planes[group * inputs + row % inputs], windows[row], places[row // inputs]
+                if backwards:
+                    for at in range(width):
+                        if place[at] >= 0:
+                            plane[np.uint64(place[at])] += window[at]
+                else:
+                    for at in range(width):
+                        window[at] = plane[np.uint64(place[at])] if place[at] >= 0 else 0
+            if not backwards:
+                np.dot(filters.T, windows, product)
+                for output in range(outputs):
+                    line = lines[group * outputs + output, first * batch :]
+                    for at in range(width):
+                        line[at] = product[output, at]
