@@ -12,3 +12,8 @@ Vector = NDArray[np.floating[Any]]
 Matrix = NDArray[np.floating[Any]]
 Indices = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
+
+
+def as_columns(values: Vector | Matrix) -> Matrix:
+    """A batch as it is, or a vector as a batch of one."""
+    return values if values.ndim == 2 else values[:, None]

@@ -19,11 +19,12 @@ from clearance.proof.models import Model
 from clearance.proof.recording import Recorder
 from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
-from clearance.records import Certification, CertifyStatus, Distortion, DistortionStatus, Evidence, Kind, Reason
+from clearance.records import Certification, CertifyStatus, Distortion, DistortionStatus, Evidence, Kind, Reason, Record
 from clearance.runs.job import Job, Key, Question
 from clearance.runs.summaries import CertifySummary, DistortionSummary
-from clearance.search.driver import certify_radius, minimal_distortion
+from clearance.search.driver import certify_easy, certify_radius, minimal_distortion
 from clearance.search.methods import METHODS, objection
+from clearance.search.sieve import batch_size
 from clearance.search.strategy import choose_search
 
 R = TypeVar("R", Distortion, Certification)
@@ -47,12 +48,7 @@ class _RobustnessQuestion(Question[R], Generic[R]):
                 record = replace(record, certificate=self.certifier.save(recorder, problem, record, earlier))
         if self.setting.schema and record.witness is not None:
             record = replace(record, changes=self.setting.schema.changes(case.point, record.witness))
-        return replace(
-            record,
-            source=case.source,
-            original=None if record.witness is None else case.point,
-            seconds=record.seconds + (earlier.seconds if earlier else 0),
-        )
+        return replace(record, seconds=record.seconds + (earlier.seconds if earlier else 0), **_origin(case, record))
 
     @abstractmethod
     def _improve(self, problem: Robustness, settings: Settings, earlier: R | None, trace: Trace | None) -> R: ...
@@ -73,6 +69,10 @@ class _RobustnessQuestion(Question[R], Generic[R]):
             "compare": {},
             "seconds": 0.0,
         }
+
+
+def _origin(case: Case, record: Record) -> dict[str, Any]:
+    return {"index": case.index, "source": case.source, "original": None if record.witness is None else case.point}
 
 
 class _HowFar(_RobustnessQuestion[Distortion]):
@@ -126,6 +126,15 @@ class _IsRobust(_RobustnessQuestion[Certification]):
         # A compared method does not say why it is undecided, but a time-out takes the whole limit.
         may_improve = limit.expired and CertifyStatus.UNKNOWN in compare.values()
         return replace(record, compare=compare, finished=record.reason not in _CUT_SHORT and not may_improve)
+
+    def answer_easy(self, cases: list[Case], seconds: float) -> list[Certification]:
+        problems, settings = [self.setting.problem(case) for case in cases], replace(self.settings, timeout=seconds)
+        # The sieve's proofs leave no trace, so with certificates they are made again one by one.
+        records = certify_easy(problems, self.radius, settings, may_prove=not self.certifier)
+        return [
+            replace(record, finished=record.reason not in _CUT_SHORT, **_origin(case, record))
+            for case, record in zip(cases, records, strict=True)
+        ]
 
     def crashed(self, case: Case) -> Certification:
         return Certification(status=CertifyStatus.UNKNOWN, radius=self.radius, **self._nothing_known(case))
@@ -211,6 +220,8 @@ class CertifyJob(_RobustnessJob[Certification]):
         super().__init__(problems, options, f", radius {options.radius:g}")
         self.question = _IsRobust(problems.setting, self.settings, self.certifier, options.radius)
         self.rewards_a_glance = options.method == "exact" and not self.settings.compare
+        if not (options.schema or options.transform or options.max_change is not None):
+            self.batch_size = batch_size(problems.setting.network, len(problems), options.norm, self.settings)
 
     def new_summary(self) -> CertifySummary:
         return CertifySummary(self.problems.has_labels)

@@ -4,9 +4,11 @@ Each descent takes Frank-Wolfe steps with momentum. It first sees ReLUs as smoot
 small dips, and ends on the true gradient. Where several atoms must hold at once, it learns a weight for each.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from clearance.arrays import Matrix, Vector
+from clearance.arrays import Matrix, Vector, as_columns
 from clearance.attacks.landscape import Landscape, goals_of, walk, working_type
 from clearance.attacks.moves import lowest_points
 from clearance.deadline import Deadline
@@ -17,7 +19,7 @@ from clearance.query.query import Query
 
 # A batch holds about this many neuron values at the least effort, so a large network gets few columns.
 _BATCH_ENTRIES = 2**15
-_MOST_SCOUTS, _STEPS, _MOMENTUM = 32, 16, 0.5
+_MOST_SCOUTS, _STEPS, _SHORT_STEPS, _MOMENTUM = 32, 16, 10, 0.5
 # Atoms within this share of the whole way count as binding too, and how quickly that builds up their weight.
 _SOFTNESS, _MEMORY = 0.07, 0.3
 
@@ -35,6 +37,15 @@ def attack(query: Query, options: SearchOptions, deadline: Deadline, effort: flo
     starts = lowest_points(query.region, noise.astype(working_type(query)))
     steps = options.steps or int(_STEPS * scale)
     return descend(query, goals, starts, steps, deadline, blur=np.geomspace(8, 0.5, count))
+
+
+def attack_each(query: Query, goals: tuple[Formula, ...], deadline: Deadline) -> tuple[Matrix, Vector]:
+    """In regions side by side, one short descent each towards its own goal: the best points and their shortfalls."""
+    dtype, region = working_type(query), query.region
+    lower, upper, starts = (np.array(part, dtype, order="C") for part in (region.lower, region.upper, region.centre))
+    query = replace(query, region=replace(region, lower=lower, upper=upper))
+    descent = _Descent(query, goals, starts, _SHORT_STEPS, 0, np.full(len(goals), 2.0))
+    return walk(descent.landscape, starts, _SHORT_STEPS, descent, deadline)
 
 
 def descend(
@@ -78,8 +89,8 @@ class _Descent:
         self.landscape = Landscape(query.graph, goals, points.shape[1])
         self._region, self._steps, self._head_start, self._blur = query.region, steps, head_start, blur
         with np.errstate(all="ignore"):
-            self._at_centre = query.graph.evaluate(query.region.centre.astype(points.dtype)[:, None])
-        self._first_gaps = self.landscape.gaps(np.repeat(self._at_centre[-1], points.shape[1], axis=1))[0]
+            self._at_centre = query.graph.evaluate(as_columns(query.region.centre.astype(points.dtype)))
+        self._first_gaps = self.landscape.gaps(self._at_centre[-1] + np.zeros_like(points[0]))[0]
         self._steepness: dict[int, Matrix] = {}
         self._momentum = np.zeros_like(points)
         self._priorities: Matrix | float = 0.0

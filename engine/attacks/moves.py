@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from clearance.arrays import Matrix, Vector
+from clearance.arrays import Matrix, Vector, as_columns
 from clearance.compiling import kernel
 from clearance.query.region import Region
 
 
 def lowest_points(region: Region, gradients: Matrix) -> Matrix:
     """Where in the region each column's linear function is least."""
-    lower, upper = (ends.astype(gradients.dtype)[:, None] for ends in (region.lower, region.upper))
+    lower, upper = (as_columns(np.asarray(ends, gradients.dtype)) for ends in (region.lower, region.upper))
     if (ball := region.ball) is None:
         return np.asarray(lower / 2 + upper / 2 - np.copysign(upper / 2 - lower / 2, gradients))
-    centre = ball.centre.astype(gradients.dtype)[:, None]
+    centre = as_columns(np.asarray(ball.centre, gradients.dtype))
     return moved(centre, -gradients, lower, upper, ball.radius, ball.power, as_far_as_possible=True)
 
 

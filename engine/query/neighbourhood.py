@@ -1,7 +1,9 @@
 """The changes that may be made to one input, and how far each goes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from clearance.network.graph import Graph
 from clearance.network.model import Network, Port
 from clearance.options import Norm
 from clearance.query.region import Ball, Region
+
+_LIMITS = attrgetter("centre", "lower", "upper")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +37,7 @@ class Neighbourhood:
     def reach(self) -> float:
         """A positive radius whose region is the whole domain. Infinite if that has no end."""
         rooms = np.maximum(self.upper - self.centre, self.centre - self.lower)
-        return max(float(np.linalg.norm(rooms, float(self.norm))) * (1 + 1e-9), 2.0**-500)
+        return max(float(np.linalg.norm(rooms, float(self.norm), axis=0).max()) * (1 + 1e-9), 2.0**-500)
 
     def view(self, network: Network) -> tuple[Graph, Port]:
         """The model as a graph on points, and its output there."""
@@ -56,6 +60,12 @@ class Neighbourhood:
         upper = np.minimum(self.upper, _sum_rounded_up(self.centre, radius))
         ball = None if self.norm is Norm.INF else Ball(self.centre, min(radius, self.reach), int(self.norm))
         return Region(lower, upper, ball)
+
+    @staticmethod
+    def regions(spaces: Sequence["Neighbourhood"], radius: float) -> Region:
+        """The regions of several plain neighbourhoods in one norm, side by side."""
+        centre, lower, upper = (np.array(part).T for part in zip(*map(_LIMITS, spaces), strict=True))
+        return Neighbourhood(centre, lower, upper, spaces[0].norm, spaces[0].dtype).region(radius)
 
     def distance(self, point: Vector) -> float:
         """How far a point is from the centre, never understated."""

@@ -1,6 +1,6 @@
 """Sets of inputs: a box, or the part of a box within a distance of its centre, perhaps with whole values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -63,7 +63,10 @@ class Lattice:
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """Finite float64 limits on every input, and perhaps a ball whose centre lies within them."""
+    """Finite float64 limits on every input, and perhaps a ball whose centre lies within them.
+
+    Attacks also take several regions side by side, each array having a column for each.
+    """
 
     lower: Vector
     upper: Vector
@@ -78,6 +81,11 @@ class Region:
     @property
     def is_empty(self) -> bool:
         return bool(np.any(self.lower > self.upper))
+
+    def columns(self, chosen: Indices) -> "Region":
+        """Some of several regions."""
+        ball = self.ball and replace(self.ball, centre=self.ball.centre[:, chosen])
+        return Region(self.lower[:, chosen], self.upper[:, chosen], ball)
 
     def snapped(self, lower: Matrix, upper: Matrix) -> tuple[Matrix, Matrix]:
         """Columns of limits on the inputs, less the ends with no point of the lattice in the ball."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from clearance.compiling import working_time
+from clearance.deadline import Deadline
 from clearance.records import Reason, Record
 from clearance.runs.summaries import Summary
 
@@ -26,6 +27,10 @@ class Question(ABC, Generic[R]):
     def answer(self, case: Any, seconds: float, threads: int, earlier: R | None) -> R:
         """A record that is at least as good as the earlier one, and not `finished` if time ran out."""
 
+    def answer_easy(self, cases: list[Any], seconds: float) -> list[R]:
+        """For a job with a `batch_size`: a first record of each case, from what is cheap to do for all at once."""
+        raise NotImplementedError
+
     @abstractmethod
     def crashed(self, case: Any) -> R:
         """The record of a case that kills its worker."""
@@ -41,6 +46,8 @@ class Job(ABC, Generic[R]):
     question: Question[R]
     # Whether most cases are settled at a glance, so that a short first pass shows nearly the whole picture.
     rewards_a_glance: bool = False
+    # How many cases `Question.answer_easy` should get at once. Zero if it has nothing to offer.
+    batch_size: int = 0
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -81,6 +88,8 @@ class Chunk(Generic[R]):
     threads: int
     # What is left of the whole run's time.
     budget: float
+    # Whether the cases go together to `answer_easy`, with their seconds pooled.
+    is_batch: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,16 +108,29 @@ def work(question: Question[R], chunk: Chunk[R]) -> Reply[R]:
     wall_start = time.monotonic()
     start, records, interrupted = working_time(), list[R](), False
     try:
-        for order in chunk.orders:
-            seconds = max(0.0, min(order.seconds, chunk.budget - (working_time() - start)))
-            record = question.answer(order.case, seconds, chunk.threads, order.earlier)
-            if interrupted := record.reason is Reason.INTERRUPTED:
-                record, seconds = replace(record, finished=False), 0.0
-            had = max(seconds, (order.earlier and order.earlier.timeout) or 0.0)
-            records.append(replace(record, timeout=None if record.finished else had))
-            if interrupted or working_time() - start > SLICE_SECONDS:
-                break
+        for record in (_together if chunk.is_batch else _in_turn)(question, chunk):
+            records.append(record)
+            interrupted |= record.reason is Reason.INTERRUPTED
     except KeyboardInterrupt:
         interrupted = True
     spent = working_time() - start
     return Reply(records, spent, interrupted, time.monotonic() - wall_start - spent)
+
+
+def _in_turn(question: Question[R], chunk: Chunk[R]) -> Iterator[R]:
+    clock = Deadline(chunk.budget)
+    for order in chunk.orders:
+        seconds = min(order.seconds, clock.remaining)
+        record = question.answer(order.case, seconds, chunk.threads, order.earlier)
+        if interrupted := record.reason is Reason.INTERRUPTED:
+            record, seconds = replace(record, finished=False), 0.0
+        had = max(seconds, (order.earlier and order.earlier.timeout) or 0.0)
+        yield replace(record, timeout=None if record.finished else had)
+        if interrupted or clock.elapsed > SLICE_SECONDS:
+            return
+
+
+def _together(question: Question[R], chunk: Chunk[R]) -> Iterator[R]:
+    seconds = min(sum(order.seconds for order in chunk.orders), chunk.budget)
+    for record in question.answer_easy([order.case for order in chunk.orders], seconds):
+        yield record if record.finished else replace(record, timeout=0.0)

@@ -1,6 +1,7 @@
 """The one loop that works through a job: in this process, in local workers or on a cluster.
 
-It makes passes over the undecided cases, each with a longer time limit than the last.
+It makes passes over the undecided cases, each with a longer time limit than the last. If the job can answer
+easy cases in batches, that is the first pass, and it counts as a limit of zero.
 """
 
 import logging
@@ -93,8 +94,14 @@ class Schedule(Generic[R]):
     def _time_left(self) -> float:
         return max(0.0, self._budget - self._clock.elapsed)
 
+    @property
+    def _is_batching(self) -> bool:
+        return self._job.batch_size > 0 and not self._limit
+
     def _passes(self) -> Iterator[tuple[float, list[int]]]:
         limit = 0.0
+        if self._job.batch_size:
+            yield limit, np.flatnonzero(self._had <= 0).tolist()
         while undecided := int((self._had < self._timeouts).sum()):
             if not self._time_left:
                 # With no time at all, a case still gets its record, and shows whether it is misclassified.
@@ -168,16 +175,18 @@ class Schedule(Generic[R]):
     def _take(self, slots: int) -> list[int]:
         """Enough cases for a slice of time, and no more than one worker's share."""
         count = min(SLICE_SECONDS / self._seconds_per_case, len(self._queue) / slots, _LARGEST_CHUNK)
+        count = min(self._job.batch_size, len(self._queue)) if self._is_batching else count
         # A case that was with a worker when it died goes alone, so that the culprit is found.
         count = 1 if self._queue[0] in self._deaths else max(1, int(count))
         return [self._queue.popleft() for _ in range(count)]
 
     def _chunk(self, positions: list[int], threads: int, patience: float = math.inf) -> Chunk[R]:
+        seconds = self._job.timeout if self._is_batching else self._seconds
         orders = [
-            Order(case, min(self._seconds(position), patience), self._earlier(position))
+            Order(case, min(seconds(position), patience), self._earlier(position))
             for position, case in zip(positions, self._job.cases(positions), strict=True)
         ]
-        return Chunk(orders, threads, self._time_left)
+        return Chunk(orders, threads, self._time_left, self._is_batching)
 
     def _earlier(self, position: int) -> R | None:
         return self._ledger.get(self._job.key(position)) if self._had[position] >= 0 else None

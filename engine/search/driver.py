@@ -1,7 +1,8 @@
 """Run methods on one input, and turn what they find into its record."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision
 from clearance.search.masking import check_masking
 from clearance.search.methods import METHODS, method_for
+from clearance.search.sieve import sift
 from clearance.search.threads import serial_blas
 
 Outcome = TypeVar("Outcome")
@@ -83,27 +85,62 @@ def certify_radius(problem: Robustness, radius: float, settings: Settings, trace
     """Whether any change within the radius alters the prediction."""
     trace, clock, compare = trace or Trace(), Deadline(), {}
     if already := problem.misclassification():
-        decision, status, seconds = Decision(Verdict.SAT, already), CertifyStatus.MISCLASSIFIED, clock.elapsed
+        decision, seconds = Decision(Verdict.SAT, already), clock.elapsed
     else:
         decision, seconds = _decided(problem, radius, settings.method, settings, trace), clock.elapsed
-        status = _STATUSES.get(decision.verdict, CertifyStatus.UNKNOWN)
         if decision.verdict is Verdict.UNSAT:
             trace.conclude(radius)
     reason = decision.reason
     for name in () if already else settings.compare:
         if reason is not Reason.INTERRUPTED:
             other = _decided(problem, radius, name, settings, Trace())
-            compare[name] = _STATUSES.get(other.verdict, CertifyStatus.UNKNOWN)
+            compare[name] = _status(other)
             reason = other.reason if other.reason is Reason.INTERRUPTED else reason
+    return _certification(problem, radius, replace(decision, reason=reason), bool(already), seconds, compare)
+
+
+def certify_easy(
+    problems: Sequence[Robustness], radius: float, settings: Settings, *, may_prove: bool
+) -> list[Certification]:
+    """A record for each problem from the sieve alone, within one time-out for all. The hard ones count as timed out."""
+    deadline = Deadline(settings.timeout)
+    already = [problem.misclassification() for problem in problems]
+    correct = [position for position, witness in enumerate(already) if not witness]
+    decisions = {position: Decision(Verdict.SAT, witness) for position, witness in enumerate(already) if witness}
+
+    def collect() -> None:
+        for member, decision in sift([problems[at] for at in correct], radius, settings, deadline, may_prove=may_prove):
+            decisions[correct[member]] = decision
+
+    reason = Reason.INTERRUPTED if unless_stopped(collect) is Reason.INTERRUPTED else Reason.TIMEOUT
+    undecided, seconds = Decision(Verdict.UNKNOWN, reason=reason), deadline.elapsed / len(problems)
+    return [
+        _certification(problem, radius, decisions.get(position, undecided), bool(already[position]), seconds, {})
+        for position, problem in enumerate(problems)
+    ]
+
+
+def _certification(
+    problem: Robustness,
+    radius: float,
+    decision: Decision,
+    is_misclassified: bool,
+    seconds: float,
+    compare: dict[str, CertifyStatus],
+) -> Certification:
     return Certification(
         radius=radius,
-        status=status,
+        status=CertifyStatus.MISCLASSIFIED if is_misclassified else _status(decision),
         evidence=decision.evidence,
-        reason=reason,
+        reason=decision.reason,
         compare=compare,
         seconds=seconds,
         **_description(problem, decision.witness),
     )
+
+
+def _status(decision: Decision) -> CertifyStatus:
+    return _STATUSES.get(decision.verdict, CertifyStatus.UNKNOWN)
 
 
 def _comparison(kind: Kind, other: Bracket, seconds: float, answer: Bracket) -> Comparison:

@@ -11,7 +11,6 @@ import numpy as np
 from clearance.arrays import Vector
 from clearance.attacks.descent import attack
 from clearance.bounds.dual import Objective, dual_bound
-from clearance.bounds.propagation import propagate
 from clearance.bounds.state import Bounds, PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.encoders.elimination import eliminate
@@ -23,7 +22,7 @@ from clearance.records import Evidence, Reason, Verdict
 from clearance.search.decision import decide
 from clearance.search.driver import unless_stopped
 from clearance.search.polish import improver
-from clearance.search.relaxations import RELAXATIONS, Relaxation
+from clearance.search.relaxations import RELAXATIONS
 from clearance.search.task import Task
 from clearance.solvers.simplex.layout import Layout
 from clearance.solvers.simplex.tree import Tree
@@ -34,7 +33,7 @@ _SIGNS = np.array([[1.0], [-1.0]])
 # A gap of this share of the values' size is put down to rounding.
 _ROUNDING = 2.0**-16
 # CROWN as published. Intervals would tighten each layer, yet can lead to slopes that are worse for the next.
-_CROWN = Relaxation(lambda task, bounds: propagate(bounds, task.deadline, screening=True))
+_CROWN = replace(RELAXATIONS["crown"], screening=True)
 
 
 def output_ranges(problem: RangeProblem, settings: Settings) -> Ranges:

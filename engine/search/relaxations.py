@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -27,16 +26,26 @@ from clearance.search.task import Branch, Task
 from clearance.solvers.simplex.layout import Layout
 from clearance.solvers.simplex.tree import Tree
 
-Bounding = Callable[[Task, Bounds], Bounds]
-
 
 @dataclass(frozen=True)
 class Relaxation:
-    """A way of bounding every neuron, perhaps followed by one triangle LP for each way of failing."""
+    """A propagation, perhaps tightened, and perhaps followed by one triangle LP for each way of failing."""
 
-    bound: Bounding
+    # As `propagate` takes them.
+    slopes: Slopes | None
+    intervals: bool = True
+    screening: bool = False
+    tighten: Callable[[Task, Bounds], Bounds] | None = None
     final_lp: bool = False
     kind = Kind.LOWER
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.tighten or self.final_lp)
+
+    def bound(self, task: Task, known: Bounds) -> Bounds:
+        bounds = propagate(known, task.deadline, self.slopes, intervals=self.intervals, screening=self.screening)
+        return self.tighten(task, bounds) if self.tighten else bounds
 
     def margin(self, query: Query, options: SearchOptions, deadline: Deadline) -> float:
         """A proved lower bound on the formula's shortfall. If it is positive there is no witness."""
@@ -52,7 +61,7 @@ class Relaxation:
     def decide(
         self, problem: Robustness, radius: float, settings: Settings, deadline: Deadline, trace: Trace
     ) -> Decision:
-        ladder = (RELAXATIONS["lp-greedy"], self) if self.final_lp else (self,)
+        ladder = (_GREEDY, self) if self.final_lp else (self,)
         if any(rung.margin(problem.query(radius), settings.search, deadline) > 0 for rung in ladder):
             return Decision(Verdict.UNSAT)
         return Decision(Verdict.UNKNOWN, reason=Reason.RELAXATION)
@@ -74,7 +83,7 @@ class Relaxation:
         # LPs are dear, above all at radii that they cannot prove, so they creep up from the greedy bound.
         stride = 1.15 if self.final_lp else 8.0
         if self.final_lp:
-            RELAXATIONS["lp-greedy"].narrow(bracket, settings, deadline, trace)
+            _GREEDY.narrow(bracket, settings, deadline, trace)
         bracket.reason = Reason.RELAXATION
         at_centre, guess = problem.linear_estimate()
         if not at_centre > 0:
@@ -117,32 +126,25 @@ def _lp_margin(task: Task, bounds: Bounds) -> float:
     return margin
 
 
-def _propagated(task: Task, bounds: Bounds, *, slopes: Slopes | None, intervals: bool = True) -> Bounds:
-    return propagate(bounds, task.deadline, slopes, intervals=intervals)
-
-
-_crown = partial(_propagated, slopes=Slopes.ADAPTIVE)
-_greedy = partial(_propagated, slopes=Slopes.PARALLEL, intervals=False)
-
-
 def _optimised(task: Task, bounds: Bounds) -> Bounds:
     from clearance.bounds.optimised import optimise  # Most runs never need it.
 
-    return optimise(_crown(task, bounds), task.deadline)
+    return optimise(bounds, task.deadline)
 
 
 def _by_lp(task: Task, bounds: Bounds) -> Bounds:
-    branch = Branch(ROOT, _crown(task, _greedy(task, bounds)))
+    branch = Branch(ROOT, propagate(bounds, task.deadline))
     return tighten_layers(task, branch, depth=0).bounds if bounds.graph.is_piecewise_linear else branch.bounds
 
 
+_GREEDY = Relaxation(Slopes.PARALLEL, intervals=False)
 RELAXATIONS = {
-    "interval": Relaxation(partial(_propagated, slopes=None)),
+    "interval": Relaxation(None),
     # Going back along parallel lines gives a zonotope's bounds, without building its generators.
-    "zonotope": Relaxation(partial(_propagated, slopes=Slopes.PARALLEL)),
-    "lp-greedy": Relaxation(_greedy),
-    "crown": Relaxation(_crown),
-    "alpha-crown": Relaxation(_optimised),
-    "lp-last": Relaxation(_greedy, final_lp=True),
-    "lp-all": Relaxation(_by_lp, final_lp=True),
+    "zonotope": Relaxation(Slopes.PARALLEL),
+    "lp-greedy": _GREEDY,
+    "crown": Relaxation(Slopes.ADAPTIVE),
+    "alpha-crown": Relaxation(Slopes.ADAPTIVE, tighten=_optimised),
+    "lp-last": replace(_GREEDY, final_lp=True),
+    "lp-all": replace(_GREEDY, tighten=_by_lp, final_lp=True),
 }

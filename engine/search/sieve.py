@@ -1,0 +1,137 @@
+"""Decide the easy ones among many inputs at one radius: bounds and a short attack, a batch at a time.
+
+On a small network, one input alone spends most of its time on calls. The sieve shares them out. What it
+leaves undecided goes on to its method, input by input.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from clearance.arrays import Indices, Matrix
+from clearance.attacks.descent import attack_each
+from clearance.attacks.landscape import goals_of
+from clearance.bounds.boxes import least_atoms
+from clearance.bounds.state import PossibleOverflow
+from clearance.deadline import Deadline
+from clearance.network.graph import Affine
+from clearance.network.model import Network
+from clearance.options import Arithmetic, Norm, Settings
+from clearance.query.formula import shortfall
+from clearance.query.neighbourhood import Neighbourhood
+from clearance.query.robustness import Robustness
+from clearance.records import Reason, Verdict
+from clearance.search.decision import Decision
+from clearance.search.relaxations import RELAXATIONS, Relaxation
+
+# A batch takes about this many multiplications a pass, or holds this many values.
+_BATCH_PRODUCTS, _BATCH_VALUES = 2**27, 2**21
+_SMALLEST_BATCH, _LARGEST_BATCH = 64, 1024
+# Only inputs of one class go together, and fewer than this many gain nothing by it.
+_FEWEST_PER_CLASS = 4
+# How many ways of failing are attacked, the most promising first.
+_GOALS = 2
+
+
+def batch_size(network: Network, count: int, norm: Norm, settings: Settings) -> int:
+    """How many of this many inputs to sift at once, or zero if the sieve has nothing to offer."""
+    graph = network.graph
+    has_bounds = norm is Norm.INF and graph.is_piecewise_linear
+    if settings.method == "exact":
+        applies = settings.search.solver == "auto" and (has_bounds or settings.search.attack)
+    else:
+        applies = settings.method in RELAXATIONS and has_bounds
+    maps = [linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms]
+    products = sum(linear.shape[0] * linear.fan_in for linear in maps) + 1
+    values = sum(node.size for node in graph.nodes)
+    size = min(_BATCH_PRODUCTS // products, _BATCH_VALUES // values, _LARGEST_BATCH, count)
+    pays = size >= max(_SMALLEST_BATCH, _FEWEST_PER_CLASS * network.outputs[0].size)
+    return size if applies and pays and not settings.compare else 0
+
+
+def sift(
+    problems: Sequence[Robustness], radius: float, settings: Settings, deadline: Deadline, *, may_prove: bool
+) -> Iterator[tuple[int, Decision]]:
+    """Decisions for some of the problems, by position. Their neighbourhoods must be plain ones."""
+    groups = defaultdict(list)
+    for position, problem in enumerate(problems):
+        groups[problem.label, problem.target, problem.criterion].append(position)
+    for positions in groups.values():
+        group = _Group([problems[position] for position in positions], radius, deadline)
+        for member, decision in group.decisions(settings, may_prove):
+            yield positions[member], decision
+
+
+class _Group:
+    """Problems that differ in their input alone, and so share a graph and a formula."""
+
+    def __init__(self, problems: list[Robustness], radius: float, deadline: Deadline) -> None:
+        self._problems, self._radius, self._deadline = problems, radius, deadline
+        self._query = problems[0].query(radius)
+        self._regions = Neighbourhood.regions([problem.neighbourhood for problem in problems], radius)
+        self._open = np.arange(len(problems))
+        # The best that is known of each member's atoms: at first their values, and then lower bounds.
+        with np.errstate(all="ignore"):
+            self._atoms = self._query.graph.evaluate(self._regions.centre)[-1]
+
+    def decisions(self, settings: Settings, may_prove: bool) -> Iterator[tuple[int, Decision]]:
+        relaxation = RELAXATIONS.get(settings.method)
+        if self._regions.ball is None and self._query.graph.is_piecewise_linear:
+            with suppress(PossibleOverflow):
+                for member in self._proved(relaxation):
+                    if may_prove:
+                        yield member, Decision(Verdict.UNSAT)
+                if relaxation and relaxation.is_plain:
+                    for member in self._hopeless(relaxation):
+                        yield member, Decision(Verdict.UNKNOWN, reason=Reason.RELAXATION)
+        if not relaxation and settings.search.attack:
+            yield from self._broken()
+
+    def _proved(self, relaxation: Relaxation | None) -> Iterator[int]:
+        """A named relaxation is held to its own bounds. The exact method starts with cheaper ones than CROWN's."""
+        for hidden in (True,) if relaxation else (False, True):
+            if len(members := self._open):
+                least = self._least(relaxation or RELAXATIONS["crown"], self._query.arithmetic, hidden)
+                self._atoms[:, members], is_proved = least, shortfall(self._query.formula, least) > 0
+                self._open = members[~is_proved]
+                yield from members[is_proved].tolist()
+
+    def _hopeless(self, relaxation: Relaxation) -> list[int]:
+        """Those that fail even over the reals, so that error terms of their own would not save them."""
+        least = self._atoms[:, self._open]
+        if len(self._open) and self._query.arithmetic is not Arithmetic.REAL:
+            least = self._least(relaxation, Arithmetic.REAL, hidden=True)
+        members: list[int] = self._open[shortfall(self._query.formula, least) <= 0].tolist()
+        return members
+
+    def _least(self, relaxation: Relaxation, arithmetic: Arithmetic, hidden: bool) -> Matrix:
+        query, boxes = replace(self._query, arithmetic=arithmetic), self._regions.columns(self._open)
+        return least_atoms(
+            query,
+            boxes.lower,
+            boxes.upper,
+            self._deadline,
+            relaxation.slopes,
+            intervals=relaxation.intervals,
+            hidden=hidden,
+        )
+
+    def _broken(self) -> Iterator[tuple[int, Decision]]:
+        goals = goals_of(self._query.formula)
+        ranking = np.argsort([shortfall(goal, self._atoms) for goal in goals], axis=0)
+        for choices in ranking[:_GOALS]:
+            if not len(members := self._open):
+                return
+            query = replace(self._query, region=self._regions.columns(members))
+            points, gaps = attack_each(query, tuple(goals[choice] for choice in choices[members]), self._deadline)
+            yield from self._replayed(members[gaps <= 0], points[:, gaps <= 0])
+
+    def _replayed(self, members: Indices, points: Matrix) -> Iterator[tuple[int, Decision]]:
+        for member, point in zip(members.tolist(), np.array(points.T, np.float64, order="C"), strict=True):
+            self._deadline.check()
+            if witness := self._problems[member].replay(point, self._radius):
+                self._open = self._open[self._open != member]
+                yield member, Decision(Verdict.SAT, witness)
