@@ -16,6 +16,8 @@ from clearance.compiling import kernel
 
 # Positions times columns in each of a convolution's matrix products.
 _PRODUCT_WIDTH = 256
+# Picking out the filters for one position's live rows costs as much as multiplying this many columns by them.
+_PICKING_COST = 12
 
 
 class LinearMap(ABC):
@@ -134,7 +136,10 @@ class Convolution(LinearMap):
     def apply(self, columns: Matrix) -> Matrix:
         columns = np.require(columns, requirements="CW")
         result = np.zeros((self.shape[0], columns.shape[1]), columns.dtype)
-        if len(self.table) <= self.input_positions:
+        live, batch = _nonzero_rows(columns), columns.shape[1]
+        if np.count_nonzero(live) * max(batch, _PICKING_COST) < len(live) * (batch - 1):
+            _convolve_live(self._weights_like(columns), self.table, columns, live, result)
+        elif len(self.table) <= self.input_positions:
             _convolve(self._weights_like(columns), self.table, columns, result, False)
         else:
             # Going back through a stride, most of each window would be padding.
@@ -169,7 +174,7 @@ class Convolution(LinearMap):
 
 @kernel()
 def _nonzero_rows(columns: Matrix) -> Mask:
-    """Dead neurons and small receptive fields leave most rows zero, and the product skips those."""
+    """Dead neurons and small receptive fields leave most rows zero, and the products skip those."""
     live = np.empty(columns.shape[0], np.bool_)
     for row in range(columns.shape[0]):
         found = False
@@ -231,3 +236,34 @@ def _convolve(weights: Matrix, table: Indices, sources: Matrix, results: Matrix,
                     line = lines[group * outputs + output, first * batch :]
                     for at in range(width):
                         line[at] = product[output, at]
+
+
+@kernel()
+def _convolve_live(weights: Matrix, table: Indices, columns: Matrix, live: Mask, result: Matrix) -> None:
+    """One product for each position, over the rows of its window that are not zero."""
+    groups, taps, inputs, outputs = weights.shape
+    positions, batch = table.shape[0], columns.shape[1]
+    input_positions = columns.shape[0] // (groups * inputs)
+    window = np.empty((taps * inputs, batch), columns.dtype)
+    filters = np.empty((taps * inputs, outputs), columns.dtype)
+    product = np.empty((outputs, batch), columns.dtype)
+    for group in range(groups):
+        for position in range(positions):
+            count = 0
+            for tap in range(taps):
+                if table[position, tap] < 0:
+                    continue
+                for channel in range(inputs):
+                    source = (group * inputs + channel) * input_positions + table[position, tap]
+                    if live[source]:
+                        for column in range(batch):
+                            window[count, column] = columns[source, column]
+                        for output in range(outputs):
+                            filters[count, output] = weights[group, tap, channel, output]
+                        count += 1
+            if count:
+                np.dot(filters[:count].T, window[:count], product)
+                for output in range(outputs):
+                    row = (group * outputs + output) * positions + position
+                    for column in range(batch):
+                        result[row, column] = product[output, column]

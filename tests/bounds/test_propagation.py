@@ -145,3 +145,17 @@ def test_a_wide_convolution_is_bounded_in_little_memory():
     assert peak < 2**28
     assert holds(bounds, neuron_values(graph, sample(region, 2)))
     assert bounds.unstable.sum() < propagated(graph, region, slopes=None).unstable.sum() / 2
+
+
+@pytest.mark.parametrize("share", [0.05, 1])
+@pytest.mark.parametrize("width", [0, 1, 37, 300])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_convolutions_agree_with_their_matrices(stride, width, share):
+    rng = np.random.default_rng(width)
+    nodes = [node("Conv", "x K", "y", pads=[1] * 4, strides=[stride] * 2, group=2)]
+    graph = load(model(nodes, {"x": (1, 4, 19, 19)}, "y", {"K": rng.normal(size=(6, 2, 3, 3))})).graph
+    ((_, whole),) = graph.nodes[1].terms
+    for linear, matrix in ((whole, whole.to_sparse()), (whole.transposed, whole.to_sparse().T)):
+        batch = rng.normal(size=(linear.shape[1], width)) * (rng.random((linear.shape[1], 1)) < share)
+        batch.flags.writeable = False
+        np.testing.assert_allclose(linear.apply(batch), matrix @ batch, atol=1e-12)
