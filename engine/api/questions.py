@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from clearance.api.certificates import Certifier, prepare_folder, require_piecewise_linear
+from clearance.api.certificates import Certifier, has_lost_certificate, prepare_folder, require_piecewise_linear
 from clearance.api.keywords import CertifyOptions, RobustnessOptions, finite_or_none
 from clearance.api.problems import Case, Problems, Setting
 from clearance.api.transforming import is_layered
@@ -42,6 +42,7 @@ class _RobustnessQuestion(Question[R], Generic[R]):
         search = replace(self.settings.search, threads=threads)
         settings = replace(self.settings, search=search, timeout=finite_or_none(seconds))
         problem = self.setting.problem(case)
+        earlier = None if earlier and has_lost_certificate(earlier) else earlier
         with Recorder(self.certifier.folder) if self.certifier else nullcontext() as recorder:
             record = replace(self._improve(problem, settings, earlier, recorder), index=case.index)
             if self.certifier and recorder:

@@ -46,14 +46,19 @@ def layout(graph: Graph) -> list[list[Any]]:
 
 
 def write(
-    folder: Path, name: str, models: Sequence[Model], claim: Claim, proofs: Sequence[tuple[Graph, Iterable[bytes]]]
+    folder: Path,
+    name: str,
+    models: Sequence[Model],
+    claim: Claim,
+    proofs: Sequence[tuple[Graph, Iterable[bytes]]],
+    tag: str | None = None,
 ) -> Path:
-    """The file appears whole or not at all. Its name ends in a hash, so it replaces no other claim's."""
+    """The file appears whole or not at all. Its name ends in the tag, or else in a hash of the claim."""
     members: dict[str, bytes] = {}
     stated = {"models": _encoded(tuple(models), "models", members), "claim": _encoded(claim, "claim", members)}
     header = {"format": FORMAT, "writer": __version__, **stated, "layouts": [layout(g) for g, _ in proofs]}
     digest = hashlib.sha256(b"".join([json.dumps(stated).encode(), *members.values()])).hexdigest()
-    path = folder / f"{re.sub(r'[^0-9A-Za-z_.-]+', '_', name).lstrip('.-')[:160]}-{digest[:10]}{SUFFIX}"
+    path = folder / f"{re.sub(r'[^0-9A-Za-z_.-]+', '_', name).lstrip('.-')[:160]}-{tag or digest[:10]}{SUFFIX}"
     draft = folder / f".{secrets.token_hex(8)}.draft"
     try:
         with zipfile.ZipFile(draft, "x") as file:

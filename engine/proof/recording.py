@@ -98,10 +98,12 @@ class Recorder(Trace):
             self._proofs[query] = range(self._start, self._spool.tell())
             self._start = self._spool.tell()
 
-    def save(self, name: str, models: Sequence[Model], claim: Claim, graphs: Sequence[Graph]) -> Path:
+    def save(
+        self, name: str, models: Sequence[Model], claim: Claim, graphs: Sequence[Graph], tag: str | None = None
+    ) -> Path:
         """Write the certificate, given the graphs of the claim's queries, all of which have been refuted."""
         proofs = [(graph, self._chunks(self._proofs[number])) for number, graph in enumerate(graphs)]
-        return archive.write(self._folder, name, models, claim, proofs)
+        return archive.write(self._folder, name, models, claim, proofs, tag)
 
     def _write(self, step: Step, branches: Indices | int, *arrays: Any) -> None:
         if np.size(branches):
