@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,22 +21,6 @@ from clearance.query.transforms.base import Layered
 from clearance.query.writing import expression
 
 _SHOWN_ASSERTIONS, _SHOWN_CHARACTERS, _SHOWN_VALUES = 12, 400, 4
-# The fields that the sentences below put into words. Any other that is set is listed after them.
-_WORDED = {
-    "network",
-    "neighbourhood",
-    "label",
-    "target",
-    "arithmetic",
-    "centre",
-    "lower",
-    "upper",
-    "norm",
-    "dtype",
-    "criterion",
-    "row",
-    "measure",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +133,6 @@ class Robust:
             f"Input: {_listed(row.centre)}.",
             _domain(row),
             *([_measure(near)] if isinstance(near, Tabular) else []),
-            *_settings(question),
-            *_settings(near),
         ]
 
 
@@ -185,13 +166,6 @@ def _measure(near: Tabular) -> str:
         f"Sizes count units of {_listed(measure.units)}. {measure.whole.sum():,} of the values are whole "
         f"numbers, {np.sum(measure.groups >= 0):,} of those in one-hot groups."
     )
-
-
-def _settings(record: Any) -> Iterator[str]:
-    for entry in fields(record):
-        value, name = getattr(record, entry.name), entry.name.replace("_", " ").capitalize()
-        if entry.name not in _WORDED and (isinstance(value, np.ndarray) or value != entry.default):
-            yield f"{name}: {_listed(value) if isinstance(value, np.ndarray) else value}."
 
 
 def _listed(values: Vector) -> str:

@@ -1,7 +1,6 @@
 """The backward pass in rationals, for a branch that misses being feasible by less than any rounding."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -25,7 +24,6 @@ MAX_WEIGHTS = 100_000
 MAX_VALUES = 10_000
 # Any slope is sound, so one with a longer denominator is rounded: sums of those grow without end.
 _LONGEST_SLOPE = 2**32
-_SNAP_DENOMINATORS = (1000, 1_000_000)
 
 
 def fits_fractions(graph: Graph) -> bool:
@@ -80,36 +78,6 @@ def refutes_exactly(
                 is_strict |= inner > 0 and outer[entry] == 0 and high[neuron] == 0 and neuron in strict
     total += _support(region, pending[0], low[graph.neurons[0]], high[graph.neurons[0]])
     return bool(total > 0 or (total == 0 and is_strict))
-
-
-def rational_candidates(graph: Graph, multipliers: Multipliers) -> Iterator[Multipliers]:
-    """Columns worth trying in place of one that a floating-point solver proposed, likeliest first.
-
-    Each is scaled to whole numbers in the nearest simple ratios, and comes once more with only the atoms'
-    multipliers: the defaults on stable neurons are exact even where no float64 is.
-    """
-    neurons, values = multipliers.neurons, np.asarray(multipliers.values[:, 0], np.float64)
-    on_atoms = neurons >= graph.neurons[len(graph.nodes) - 1].start
-    seen = set()
-    for column in (values, np.where(on_atoms, values, np.nan)):
-        for candidate in (*(_snapped(column, limit) for limit in _SNAP_DENOMINATORS), column):
-            if candidate.tobytes() not in seen:
-                seen.add(candidate.tobytes())
-                yield Multipliers(neurons, candidate[:, None])
-
-
-def _snapped(values: Vector, limit: int) -> Vector:
-    given = np.isfinite(values)
-    largest = abs(values[given]).max(initial=0)
-    if not largest:
-        return values
-    ratios = [Fraction(value).limit_denominator(limit) for value in (values[given] / largest).tolist()]
-    scale = math.lcm(*(ratio.denominator for ratio in ratios))
-    if scale > 2**53:
-        return values
-    result = values.copy()
-    result[given] = [float(ratio * scale) for ratio in ratios]
-    return result
 
 
 def _sharpen(graph: Graph, arithmetic: Arithmetic, low: Rationals, high: Rationals) -> dict[int, Any] | None:

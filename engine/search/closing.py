@@ -5,9 +5,10 @@ import numpy as np
 from clearance.arrays import Indices, Mask, Vector
 from clearance.bounds.dual import Branches, Objective, dual_bound
 from clearance.bounds.state import Bounds
-from clearance.proof.exact import rational_candidates, refutes_exactly
+from clearance.proof.exact import refutes_exactly
 from clearance.proof.multipliers import Multipliers
 from clearance.proof.trace import Trace
+from clearance.search.snapping import rational_candidates
 from clearance.search.task import Branch
 
 # Rationals are slow, and can only make up for a miss of about this much, relative to the terms' sizes.

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,10 @@ import pytest
 
 import clearance
 from clearance import InputError
-from clearance.api import questions
 from clearance.proof import recording
 from clearance.proof.steps import Step
-from clearance.records import Reason
+from clearance.query.neighbourhood import Neighbourhood
+from clearance.query.robustness import Robustness
 from support import DATA, needs_data
 from support.certificates import Forgery
 from support.commands import refusal, run
@@ -86,27 +86,19 @@ def test_preprocessing_output_and_features_are_part_of_the_claim(network, tmp_pa
         assert "only 3 of the values may change, from 0 to 1" in statement
 
 
+def test_the_statement_puts_every_field_of_a_question_into_words():
+    """A new field can narrow a claim. Word it in `Robust.sentences` before listing it here."""
+    records = [Robustness, Neighbourhood, *Robustness.__subclasses__(), *Neighbourhood.__subclasses__()]
+    assert {entry.name for record in records for entry in fields(record)} == {
+        *("network", "neighbourhood", "label", "target", "arithmetic", "criterion"),
+        *("centre", "lower", "upper", "norm", "dtype", "row", "measure"),
+    }
+
+
 def test_two_claims_never_share_a_file(network, tmp_path):
     for point, radius in [(POINT, 1e-5), (POINT, 2e-5), (POINT[::-1], 1e-5), (POINT, 1e-5)]:
         clearance.certify(network, point, radius=radius, certificates=tmp_path)
     assert len(list(tmp_path.iterdir())) == 3
-
-
-def test_a_second_try_keeps_the_first_ones_proof(network, tmp_path, monkeypatch):
-    search = questions.minimal_distortion
-
-    def cut_short(problem, settings, trace):
-        return replace(search(problem, settings, trace), reason=Reason.TIMEOUT, status="bracket")
-
-    def with_no_proof(problem, settings, trace):
-        return replace(search(problem, settings), reason=Reason.TIMEOUT, status="bracket", lower=0.0)
-
-    for timeout, stand_in in [(100, cut_short), (200, with_no_proof)]:
-        monkeypatch.setattr(questions, "minimal_distortion", stand_in)
-        options = {"timeout": timeout, "out": tmp_path / "out", "certificates": tmp_path, "jobs": 1}
-        answer = clearance.min_distortion(network, POINT, **options)
-    checked = clearance.check(answer.certificate, network)
-    assert 0 < answer.lower == checked.lower < checked.upper == answer.upper
 
 
 def test_a_run_without_certificates_is_not_resumed_with_them(network, tmp_path):

@@ -7,10 +7,11 @@ from clearance.network.functions import Function
 from clearance.network.graph import Activation, Affine, Graph, Input, Tolerance
 from clearance.network.maps import Dense
 from clearance.options import Arithmetic
-from clearance.proof.exact import MAX_VALUES, rational_candidates, refutes_exactly
+from clearance.proof.exact import MAX_VALUES, refutes_exactly
 from clearance.proof.multipliers import Multipliers
 from clearance.query.query import with_atoms
 from clearance.query.region import Ball, Region
+from clearance.search.snapping import rational_candidates
 
 
 def affine(source, weights, bias, **tolerances):
