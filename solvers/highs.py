@@ -18,7 +18,7 @@ def solve(program: Program, seconds: float, target: float) -> Solution:
         options |= {f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")}
     for name, value in options.items():
         _checked(highs.setOptionValue(name, value), f"the option {name}")
-    _checked(highs.passModel(_model(program)), "the program")
+    _checked(highs.passModel(*_arrays(program)), "the program")
     _checked(highs.run(), "to solve")
 
     status, solution, kinds = highs.getModelStatus(), highs.getSolution(), highspy.HighsModelStatus
@@ -36,19 +36,15 @@ def solve(program: Program, seconds: float, target: float) -> Solution:
     )
 
 
-def _model(program: Program) -> Any:
-    model: Any = highspy.HighsLp()
-    rows = program.sparse
-    model.num_row_, model.num_col_ = rows.shape
-    model.col_cost_, model.col_lower_, model.col_upper_ = program.objective, program.lower, program.upper
-    model.row_lower_, model.row_upper_ = program.row_lower, program.row_upper
-    matrix = model.a_matrix_
-    matrix.format_ = highspy.MatrixFormat.kRowwise
-    matrix.start_, matrix.index_, matrix.value_ = rows.indptr, rows.indices, rows.data
-    if len(program.integers):
-        whole, kinds = np.isin(np.arange(len(program.lower)), program.integers), highspy.HighsVarType
-        model.integrality_ = [kinds.kInteger if is_whole else kinds.kContinuous for is_whole in whole]
-    return model
+def _arrays(program: Program) -> tuple[Any, ...]:
+    """The arguments of `passModel`. Filling in a `HighsLp` would copy them entry by entry."""
+    rows, is_whole = program.sparse, np.zeros(len(program.lower), np.int32)
+    is_whole[program.integers] = 1
+    return (
+        *(rows.shape[1], rows.shape[0], rows.nnz, highspy.MatrixFormat.kRowwise, highspy.ObjSense.kMinimize, 0.0),
+        *(program.objective, program.lower, program.upper, program.row_lower, program.row_upper),
+        *(rows.indptr, rows.indices, rows.data, is_whole),
+    )
 
 
 def _checked(status: Any, what: str) -> None:

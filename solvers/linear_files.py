@@ -33,9 +33,9 @@ def _sides(program: Program) -> list[_Side]:
 
 
 def lp_lines(program: Program, comments: Sequence[str] = ()) -> Iterator[str]:
-    names, rows = program.all_names()[0], list(program.entries())
+    names = program.all_names()[0]
 
-    def total(entries: Iterable[tuple[int, float]]) -> str:
+    def total(entries: Iterable[tuple[int, object]]) -> str:
         terms = [f"{value:+} {names[column]}" for column, value in entries] or [f"0 {names[0]}"]
         starts = range(0, len(terms), _TERMS_PER_LINE)
         return "\n   ".join(" ".join(terms[start : start + _TERMS_PER_LINE]) for start in starts)
@@ -44,7 +44,7 @@ def lp_lines(program: Program, comments: Sequence[str] = ()) -> Iterator[str]:
     # Naming every variable here declares those that no row uses, and fixes their order.
     yield from ("Minimize", f" objective: {total(enumerate(program.objective.tolist()))}", "Subject To")
     for side in _sides(program):
-        yield f" {side.name}: {total(rows[side.row])} {side.relation} {side.limit}"
+        yield f" {side.name}: {total(program.row(side.row).entries)} {side.relation} {side.limit}"
     yield "Bounds"
     for name, low, high in zip(names, program.lower.tolist(), program.upper.tolist(), strict=True):
         yield f" {low} <= {name} <= {high}"
@@ -66,13 +66,14 @@ def mps_lines(program: Program, comments: Sequence[str] = ()) -> Iterator[str]:
 
     yield "COLUMNS"
     columns = program.sparse[np.array([side.row for side in sides], np.int64)].tocsc()
+    labels = [f"{side.name:<9} " for side in sides]
     for index, name in enumerate(names):
         span = slice(*columns.indptr[index : index + 2])
         if index in integers:
             yield _fields("", "MARKER", "'MARKER'", "'INTORG'")
-        yield _fields("", name, "objective", float(program.objective[index]))
-        for side, value in zip(columns.indices[span].tolist(), columns.data[span].tolist(), strict=True):
-            yield _fields("", name, sides[side].name, value)
+        entries = zip(columns.indices[span].tolist(), columns.data[span].tolist(), strict=True)
+        cost = _fields("", name, "objective", float(program.objective[index]))
+        yield f"\n    {name:<9} ".join([cost, *(f"{labels[side]}{value!r}" for side, value in entries)])
         if index in integers:
             yield _fields("", "MARKER", "'MARKER'", "'INTEND'")
     yield "RHS"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from fractions import Fraction
-from itertools import pairwise
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -85,19 +85,19 @@ class Program:
         chosen = [row for choice in self.choices for row in choice.rows]
         return np.delete(np.arange(len(self.row_lower)), chosen)
 
-    @property
+    @cached_property
     def sparse(self) -> csr_array:
         return csr_array(self.matrix)
 
-    def entries(self) -> Iterator[list[tuple[int, float]]]:
-        """Each row's variables with their coefficients."""
+    def row(self, number: int) -> Row:
+        """One row as Python numbers, which take ten times the matrix's memory."""
         rows = self.sparse
-        for start, stop in pairwise(rows.indptr):
-            yield list(zip(rows.indices[start:stop].tolist(), rows.data[start:stop].tolist(), strict=True))
+        span = slice(rows.indptr[number], rows.indptr[number + 1])
+        entries = list(zip(rows.indices[span].tolist(), rows.data[span].tolist(), strict=True))
+        return Row(entries, float(self.row_lower[number]), float(self.row_upper[number]))
 
     def rows(self) -> Iterator[Row]:
-        for entries, low, high in zip(self.entries(), self.row_lower, self.row_upper, strict=True):
-            yield Row([*entries], float(low), float(high))
+        return map(self.row, range(len(self.row_lower)))
 
     def all_names(self) -> tuple[list[str], list[str]]:
         """A name for every variable, and one for every row."""

@@ -1,5 +1,6 @@
 """The SCIP back end. Exclusive pairs become SOS1 constraints."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,11 @@ def add_program(model: Any, program: Program, prefix: str = "") -> list[Any]:
     columns = zip(names, kinds.tolist(), program.lower, program.upper, program.objective, strict=True)
     variables = [model.addVar(prefix + name, *details) for name, *details in columns]
     terms = [Term(variable) for variable in variables]
-    for row, entries in enumerate(program.entries()):
-        low, high = (x if np.isfinite(x) else None for x in (program.row_lower[row], program.row_upper[row]))
+    for name, (entries, *limits) in zip(row_names, program.rows(), strict=True):
+        low, high = (limit if math.isfinite(limit) else None for limit in limits)
         if low is not None or high is not None:
             total = Expr({terms[column]: value for column, value in entries})
-            model.addCons(ExprCons(total, low, high), prefix + row_names[row])
+            model.addCons(ExprCons(total, low, high), prefix + name)
     for first, second in program.pairs:
         model.addConsSOS1([variables[first], variables[second]], name=f"{prefix}{names[first]}_phase")
     return variables
@@ -61,7 +62,7 @@ def _solve_linear(program: Program) -> Solution:
     lp.addCols([[]] * len(program.lower), *(x.tolist() for x in (program.objective, program.lower, program.upper)))
     if len(program.row_lower):
         limits = np.clip([program.row_lower, program.row_upper], -lp.infinity(), lp.infinity())
-        lp.addRows(list(program.entries()), *limits.tolist())
+        lp.addRows([row.entries for row in program.rows()], *limits.tolist())
     lp.solve()
     if lp.isOptimal():
         return Solution(Status.OPTIMAL, np.array(lp.getPrimal()), np.array(lp.getDual()))

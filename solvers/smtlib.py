@@ -1,6 +1,6 @@
 """Write a lowered program as SMT-LIB 2, with every number an exact ratio. The objective is left out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -16,7 +16,7 @@ def lines(program: Program, comments: Sequence[str] = ()) -> Iterator[str]:
     yield "(check-sat)"
 
 
-def commands(program: Program, prefix: str = "", rows: Iterable[Row] | None = None) -> Iterator[str]:
+def commands(program: Program, prefix: str = "", rows: Sequence[Row] | None = None) -> Iterator[str]:
     """The declarations and the assertions, perhaps with other rows in place of the program's."""
     integers, strict = set(program.integers.tolist()), set(program.strict.tolist())
     terms = []
@@ -26,19 +26,15 @@ def commands(program: Program, prefix: str = "", rows: Iterable[Row] | None = No
     for term, low, high in zip(terms, program.lower, program.upper, strict=True):
         yield f"(assert {_between(low, term, high)})"
 
-    texts = []
-    for row, (entries, least, most) in enumerate(rows or program.rows()):
-        products = [terms[at] if value == 1 else f"(* {_number(value)} {terms[at]})" for at, value in entries]
-        total = _joined("+", products, "0.0")
-        texts.append(_between(least, total, most, strict=row in strict))
-
     def condition(part: int | Choice) -> str:
         if not isinstance(part, Choice):
-            return texts[part]
+            entries, least, most = rows[part] if rows else program.row(part)
+            products = [terms[at] if value == 1 else f"(* {_number(value)} {terms[at]})" for at, value in entries]
+            return _between(least, _joined("+", products, "0.0"), most, strict=part in strict)
         options = [_joined("and", [condition(inner) for inner in option], "true") for option in part.options]
         return _joined("or", options, "false")
 
-    yield from (f"(assert {texts[row]})" for row in program.binding_rows)
+    yield from (f"(assert {condition(row)})" for row in program.binding_rows.tolist())
     yield from (f"(assert (or (<= {terms[a]} 0.0) (<= {terms[b]} 0.0)))" for a, b in program.pairs)
     yield from (f"(assert {condition(choice)})" for choice in program.choices)
 
