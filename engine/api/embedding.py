@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clearance.api.exporting import bounded
 from clearance.arrays import Vector
 from clearance.deadline import Deadline
 from clearance.encoders import layered
+from clearance.encoders.preparing import bounded, require_room
 from clearance.encoders.translation import encoding_named, translated
 from clearance.errors import InputError
 from clearance.network.functions import Function
@@ -31,6 +31,8 @@ from clearance.solvers.scaling import tamed
 # SCIP has no strict inequality, and cannot tell the edge of the box from just outside it. So its box is wider
 # by this much, relative to the larger of 1 and the limit: a hundred times its tolerance.
 _SCIP_PADDING = 1e-4
+# Z3 takes about 4 kB for each.
+_Z3_COEFFICIENTS = 2**22
 
 # For each input: its limits, and how far rounding to the model's type may move it.
 _Box = list[tuple[float, float, float]]
@@ -109,6 +111,7 @@ def encode(
     box = list(zip(low.tolist(), high.tolist(), cast.tolist(), strict=True))
 
     graph, outputs = _with_outputs(network, logits)
+    require_room([graph])
     encoded = layered.encode(bounded(graph, region, arithmetic), None, Deadline(), outputs=outputs)
     program = lowered(translated(encoded.program, encoding), backend.accepts)
     terms, obligation = (_into_z3 if solver == "z3" else _into_scip)(into, program, given, box)
@@ -182,6 +185,11 @@ def _into_z3(solver: Any, program: Program, given: list[Any] | None, box: _Box) 
 
     from clearance.solvers.z3 import assertions_of, number, variables_of
 
+    if program.sparse.nnz > _Z3_COEFFICIENTS:
+        raise InputError(
+            f"the encoding has {program.sparse.nnz:,} coefficients, and the limit for Z3 is {_Z3_COEFFICIENTS:,}: "
+            "narrow the box, or use SCIP"
+        )
     context = solver.ctx
     given = [number(item, context) if isinstance(item, Real) else item for item in given or []]
     if not all(z3.is_arith(item) and item.ctx is context for item in given):

@@ -9,13 +9,11 @@ import numpy as np
 
 from clearance import __version__
 from clearance.api.verification import prepare
-from clearance.bounds.propagation import propagate
-from clearance.bounds.state import Bounds, PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.encoders import layered
+from clearance.encoders.preparing import bounded, require_room
 from clearance.encoders.translation import encoding_named, translated
 from clearance.errors import InputError
-from clearance.network.graph import Graph
 from clearance.options import Arithmetic, Encoding
 from clearance.proof.models import Models
 from clearance.query.binding import JoinedGraph
@@ -23,7 +21,6 @@ from clearance.query.compile import Compiler
 from clearance.query.formula import AnyOf
 from clearance.query.property import Property, Variable
 from clearance.query.query import Query
-from clearance.query.region import Region
 from clearance.query.replay import Replay
 from clearance.query.rows import NO_HEAD
 from clearance.solvers import linear_files, smtlib
@@ -75,6 +72,7 @@ def export(
     encoding = encoding_named(encoding) or (Encoding.RELUPLEX if is_smt else Encoding.BIG_M)
     compiler = prepare(network, property, arithmetic, output)
     queries = list(compiler.queries())
+    require_room(query.graph for query in queries)
     cases = [_encoded(compiler, query, optional=len(queries) > 1) for query in queries]
     programs = [translated(case.program, encoding) for case in cases]
     program = programs[0] if len(cases) == 1 else union(programs, _shared_names(cases))
@@ -97,14 +95,6 @@ def export(
     with path.open("w", encoding="ascii") as file:
         file.writelines(f"{line}\n" for line in writer(program, comments))
     return record
-
-
-def bounded(graph: Graph, region: Region, arithmetic: Arithmetic) -> Bounds:
-    """Bounds on every neuron over the region, which an encoding is built from."""
-    try:
-        return propagate(Bounds.unknown(graph, region, arithmetic), Deadline())
-    except PossibleOverflow:
-        raise InputError("the model may overflow on these inputs, so it has no encoding: narrow them") from None
 
 
 def _encoded(compiler: Compiler, query: Query, *, optional: bool) -> layered.Layered:

@@ -12,6 +12,7 @@ from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
 from clearance.encoders import layered, reluplex
 from clearance.encoders.elimination import eliminate
+from clearance.encoders.preparing import has_room
 from clearance.encoders.translation import translated
 from clearance.errors import InputError
 from clearance.options import Encoding, SearchOptions
@@ -138,6 +139,8 @@ def _encodings(backend: Backend, task: Task, branch: Branch) -> Iterator[Encoded
     is_plain = branch.atoms and not branch.choices and not bounds.region.lattice
     if not backend.exact and is_plain and _suits_elimination(bounds):
         yield reluplex.encode(eliminate(bounds, atoms, task.deadline), atoms)
+    if not has_room(bounds.graph):
+        raise MemoryError
     yield layered.encode(bounds, _formula(branch), task.deadline, minimise=True)
 
 

@@ -6,7 +6,9 @@ import pytest
 import z3
 
 import clearance
+from clearance.api import embedding
 from clearance.cli import main
+from clearance.encoders import preparing
 from clearance.solvers import linear_files
 from clearance.solvers.program import Program
 from support.models import mlp, random_mlp
@@ -128,6 +130,27 @@ def test_numbers_read_back_bit_for_bit(tmp_path, suffix, lines):
     assert np.array_equal(
         [read.col_lower_, read.col_upper_, read.col_cost_], [program.lower, program.upper, program.objective]
     )
+
+
+def test_a_model_too_large_to_write_out_is_refused_before_any_work(tmp_path, monkeypatch):
+    network = clearance.load(ABSOLUTE)
+    one, two = stated(network, "(>= Y[0] 0.5)", box=(-1, 1)), stated(network, HALVES, "(<= Y[0] 0.3)", box=None)
+    monkeypatch.setattr(preparing, "MAX_WEIGHTS", 8)
+    clearance.export(network, one, tmp_path / "one.lp")
+    with pytest.raises(clearance.InputError, match="weights, and the limit is 8"):
+        clearance.export(network, two, tmp_path / "two.lp")
+    assert not (tmp_path / "two.lp").exists()
+
+    monkeypatch.setattr(embedding, "_Z3_COEFFICIENTS", 3)
+    with pytest.raises(clearance.InputError, match="the limit for Z3 is 3"):
+        clearance.encode(network, -1, 1, into=(solver := z3.Solver()))
+    assert not solver.assertions()
+
+    monkeypatch.setattr(preparing, "MAX_WEIGHTS", 3)
+    with pytest.raises(clearance.InputError, match="has 4 weights"):
+        clearance.encode(network, -1, 1, into=solver)
+    answer = clearance.verify(network, one, solver="z3", attack=False, jobs=1)
+    assert (answer.verdict, answer.reason) == ("unknown", "memory")
 
 
 def test_the_command(tmp_path, capsys):
