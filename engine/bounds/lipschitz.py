@@ -18,35 +18,35 @@ from clearance.network.functions import Function
 from clearance.network.graph import Activation, Affine, Graph
 from clearance.network.maps import Convolution, Dense, LinearMap
 from clearance.options import DUAL_POWERS, Arithmetic
-from clearance.query.query import Query
 from clearance.query.region import Region
 
-# Given the query, the norm's power and the radius: how far each atom can fall.
-Fall = Callable[[Query, float, float, Deadline], Vector]
+# Given propagated bounds, the norm's power and the radius: how far each atom can fall.
+Fall = Callable[[Bounds, float, float, Deadline], Vector]
 
 # Covers the rounding of a sum of non-negative terms, or of an eigenvalue, many times over.
 _SAFE = 1 + 2.0**-24
 _LARGEST_GRAM = 2048
+# Neurons times atoms in one pass over the gradients.
+_PASS_ENTRIES = 2**23
 _spectral_norms: WeakKeyDictionary[LinearMap, float] = WeakKeyDictionary()
 
 
-def least_atoms(fall: Fall, query: Query, centre: Vector, power: float, deadline: Deadline) -> Bounds:
+def least_atoms(fall: Fall, bounds: Bounds, centre: Vector, power: float, deadline: Deadline) -> Bounds:
     """Bounds that say only how low each atom can be, over a region around this centre in this norm."""
-    region = query.region
+    graph, region, atoms = bounds.graph, bounds.region, bounds.graph.neurons[len(bounds.graph.nodes) - 1]
     radius = region.ball.radius if region.ball else np.maximum(region.upper - centre, centre - region.lower).max()
-    here = propagate(Bounds.unknown(query.graph, Region(centre, centre), Arithmetic.REAL), deadline, None)
+    here = propagate(Bounds.unknown(graph, Region(centre, centre), Arithmetic.REAL), deadline, None)
     with np.errstate(all="ignore"):
-        least = here.lower[query.atoms] - fall(query, power, radius * _SAFE, deadline) * _SAFE - UNDERFLOW
-    atoms = np.arange(query.atoms.start, query.atoms.stop)
-    return Bounds.unknown(query.graph, region, query.arithmetic).narrowed(atoms, np.fmax(least, -np.inf), np.inf)
+        least = here.lower[atoms] - fall(bounds, power, radius * _SAFE, deadline) * _SAFE - UNDERFLOW
+    return Bounds.unknown(graph, region, bounds.arithmetic).narrowed(np.r_[atoms], np.fmax(least, -np.inf), np.inf)
 
 
-def by_operator_norms(query: Query, power: float, radius: float, deadline: Deadline) -> Vector:
+def by_operator_norms(bounds: Bounds, power: float, radius: float, deadline: Deadline) -> Vector:
     """Szegedy et al.: each layer stretches a change by at most its operator norm."""
-    return _through_layers(query, power, radius, lambda linear: operator_norm(linear, power), deadline)
+    return _through_layers(bounds, power, radius, lambda linear: operator_norm(linear, power), deadline)
 
 
-def layer_by_layer(query: Query, power: float, radius: float, deadline: Deadline) -> Vector:
+def layer_by_layer(bounds: Bounds, power: float, radius: float, deadline: Deadline) -> Vector:
     """Peck et al.: the same in the 2-norm, with a convolution's kernel measured by its Frobenius norm."""
 
     def stretch(linear: LinearMap) -> float:
@@ -54,15 +54,19 @@ def layer_by_layer(query: Query, power: float, radius: float, deadline: Deadline
             return _overlap(linear) * float(_lengths(linear.weights.ravel(), 2)) * _SAFE
         return operator_norm(linear, 2)
 
-    free = np.count_nonzero(query.region.lower < query.region.upper)
-    return _through_layers(query, 2, radius * (free**0.5 if power == np.inf else 1), stretch, deadline)
+    free = np.count_nonzero(bounds.region.lower < bounds.region.upper)
+    return _through_layers(bounds, 2, radius * (free**0.5 if power == np.inf else 1), stretch, deadline)
 
 
-def by_local_gradient(query: Query, power: float, radius: float, deadline: Deadline) -> Vector:
+def by_local_gradient(bounds: Bounds, power: float, radius: float, deadline: Deadline) -> Vector:
     """Hein and Andriushchenko: the gradient's norm over the region, here by intervals on every slope."""
-    graph = query.graph
-    bounds = propagate(Bounds.unknown(graph, query.region, query.arithmetic), deadline)
-    last, fall = len(graph.nodes) - 1, np.zeros(graph.nodes[-1].size)
+    count, width = bounds.graph.nodes[-1].size, max(1, _PASS_ENTRIES // bounds.graph.neuron_count)
+    blocks = (np.eye(count, min(width, count - start), -start) for start in range(0, count, width))
+    return np.concatenate([_local_fall(bounds, atoms, power, radius, deadline) for atoms in blocks])
+
+
+def _local_fall(bounds: Bounds, atoms: Matrix, power: float, radius: float, deadline: Deadline) -> Vector:
+    graph, last, fall = bounds.graph, len(bounds.graph.nodes) - 1, np.zeros(atoms.shape[1])
     # One pass carries the middle of each gradient's interval, and a second its half-width.
     widening: dict[int, tuple[Matrix, Vector]] = {}
 
@@ -76,11 +80,12 @@ def by_local_gradient(query: Query, power: float, radius: float, deadline: Deadl
         return np.asarray(coefficients * widening[index][1][:, None] + widening[index][0])
 
     def pay(index: int, coefficients: Matrix) -> None:
+        deadline.check()
         fall[:] += _noise(bounds, index) @ abs(coefficients)
 
-    middle = graph.pull_back(last, np.eye(len(fall)), middles, pay)
-    width = _absolute(graph).pull_back(last, np.zeros((len(fall),) * 2), widths, pay)
-    return fall + radius * _dual_norms(abs(middle) + width, query.region, power)
+    middle = graph.pull_back(last, atoms, middles, pay)
+    width = _absolute(graph).pull_back(last, np.zeros_like(atoms), widths, pay)
+    return fall + radius * _dual_norms(abs(middle) + width, bounds.region, power)
 
 
 def operator_norm(linear: LinearMap, power: float) -> float:
@@ -113,11 +118,10 @@ def _overlap(convolution: Convolution) -> float:
 
 
 def _through_layers(
-    query: Query, power: float, radius: float, stretch: Callable[[LinearMap], float], deadline: Deadline
+    bounds: Bounds, power: float, radius: float, stretch: Callable[[LinearMap], float], deadline: Deadline
 ) -> Vector:
     """Carry the size of a change forward to the last activations, and from there use each atom's own row."""
-    graph = query.graph
-    bounds = propagate(Bounds.unknown(graph, query.region, query.arithmetic), deadline, None)
+    graph = bounds.graph
     sizes, fall = [radius], np.zeros(graph.nodes[-1].size)
     for index, node in enumerate(graph.nodes):
         deadline.check()
@@ -128,18 +132,18 @@ def _through_layers(
             steepest = _slopes(bounds, index)[1].max() if node.function is Function.EXP else 1.0
             sizes.append(sizes[node.source] * (0.25 if node.function is Function.SIGMOID else steepest))
 
-    def stop(index: int, coefficients: Matrix) -> Matrix:
-        if graph.activations[index].function is Function.IDENTITY:
-            return coefficients
-        if coefficients.any():
-            fall[:] += sizes[index] * _lengths(coefficients, DUAL_POWERS[power])
-        return np.zeros_like(coefficients)
-
     def pay(index: int, coefficients: Matrix) -> None:
-        fall[:] += _noise(bounds, index) @ abs(coefficients)
+        if index not in ends:
+            fall[:] += _noise(bounds, index) @ abs(coefficients)
+        elif coefficients.any():
+            fall[:] += sizes[index] * _lengths(coefficients, DUAL_POWERS[power])
 
-    on_inputs = graph.pull_back(len(graph.nodes) - 1, np.eye(len(fall)), stop, pay)
-    return fall + radius * _dual_norms(on_inputs, query.region, power)
+    # A node with no terms ends the walk.
+    ends = {index for index, node in graph.activations.items() if node.function is not Function.IDENTITY}
+    cut = Graph(tuple(Affine((), np.zeros(node.size)) if at in ends else node for at, node in enumerate(graph.nodes)))
+    on_inputs = cut.pull_back(len(graph.nodes) - 1, np.eye(len(fall)), lambda _, same: same, pay)
+    # Usually none is reached, and a large network's zeros would fill gigabytes.
+    return fall + radius * _dual_norms(on_inputs, bounds.region, power) if on_inputs.any() else fall
 
 
 def _noise(bounds: Bounds, affine: int) -> Vector:

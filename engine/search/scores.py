@@ -9,6 +9,7 @@ from clearance.attacks.field import Field
 from clearance.bounds.lipschitz import Fall, by_local_gradient, by_operator_norms, layer_by_layer, least_atoms
 from clearance.deadline import Deadline
 from clearance.options import Settings
+from clearance.proof.multipliers import Slopes
 from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
 from clearance.records import Kind, Verdict
@@ -22,6 +23,8 @@ class Lipschitz:
     """A relaxation that must know the input itself, which a clipped box no longer shows."""
 
     fall: Fall
+    # For the bounds that it starts from.
+    slopes: Slopes | None = None
     kind = Kind.LOWER
 
     def decide(
@@ -34,7 +37,9 @@ class Lipschitz:
 
     def _around(self, problem: Robustness) -> Relaxation:
         centre, power = problem.neighbourhood.centre, float(problem.neighbourhood.norm)
-        return Relaxation(lambda task, _: least_atoms(self.fall, task.query, centre, power, task.deadline))
+        return Relaxation(
+            self.slopes, tighten=lambda task, bounds: least_atoms(self.fall, bounds, centre, power, task.deadline)
+        )
 
 
 class Clever:
@@ -53,6 +58,6 @@ class Clever:
 SCORES: dict[str, Lipschitz | Clever] = {
     "lipschitz": Lipschitz(by_operator_norms),
     "layerwise": Lipschitz(layer_by_layer),
-    "local-lipschitz": Lipschitz(by_local_gradient),
+    "local-lipschitz": Lipschitz(by_local_gradient, Slopes.ADAPTIVE),
     "clever": Clever(),
 }
