@@ -8,7 +8,8 @@ import numpy as np
 from clearance.arrays import Indices, Vector
 from clearance.bounds.ascent import Aims, Ascent, Effort, initial_state
 from clearance.bounds.cone import Cone, neighbouring
-from clearance.bounds.relaxation import Relaxation, relax
+from clearance.bounds.outputs import optimise_atoms
+from clearance.bounds.relaxation import Relaxation, TooLarge, relax
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
 from clearance.proof.multipliers import Multipliers
@@ -32,12 +33,16 @@ def optimise(
 ) -> Bounds:
     """Tighten the unstable neurons of propagated bounds, layer by layer, and then the atoms. They may cross.
 
-    A thread pool's `map` shares out each layer.
+    A `mapper` may share each layer out among threads. In a very large graph, only the atoms are tightened.
     """
     graph, last = bounds.graph, max(bounds.graph.neurons)
     if bounds.is_crossed or not graph.activations:
         return bounds
-    _, relaxation = relax(bounds, np.arange(graph.neurons[last].start, graph.neuron_count), deadline)
+    atoms = np.r_[graph.neurons[last]]
+    try:
+        _, relaxation = relax(bounds, atoms, deadline)
+    except TooLarge:
+        return optimise_atoms(bounds, np.tile(atoms, 2), np.repeat([1.0, -1.0], len(atoms)), deadline, trace, branch)
     for activation in graph.activations:
         span, tracked, unstable = graph.neurons[activation], relaxation.neurons, bounds.unstable
         # With nothing to relax before it, a layer's plain bounds are already the best.

@@ -21,6 +21,10 @@ LINEAR, ABSENT = -1, -2
 _MOST_WEIGHTS = 2**24
 
 
+class TooLarge(MemoryError):
+    """The cone has too many weights to be copied."""
+
+
 class Blocks(NamedTuple):
     """Block b is the sum of `weights[k] * row[sources[k]]` for k from `starts[b]` to `starts[b + 1]`."""
 
@@ -81,7 +85,7 @@ def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, R
     cone = Cone.of(bounds, np.flatnonzero(tracked))
     graph, period = cone.bounds.graph, periods(bounds.graph)
     if sum(linear.fan_in * linear.shape[0] for _, linear in _terms(graph)) > _MOST_WEIGHTS:
-        raise MemoryError
+        raise TooLarge
     width = sum(node.size + BLOCK for node in graph.nodes) // BLOCK * BLOCK
     levels, pieces, row_of = [0], [], {}
     forms: dict[int, _Form] = {}

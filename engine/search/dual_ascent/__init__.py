@@ -5,14 +5,18 @@ tightened further and the tree starts again. The less a tightening gained, the l
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import numpy as np
 
+from clearance.arrays import Indices
 from clearance.attacks.descent import attack
-from clearance.bounds.optimised import optimise
+from clearance.bounds.optimised import Claims, optimise
+from clearance.bounds.outputs import optimise_atoms
+from clearance.bounds.relaxation import TooLarge
 from clearance.records import Reason
 from clearance.search.cases import close_by_cases
 from clearance.search.dual_ascent.problem import Problem
@@ -20,6 +24,7 @@ from clearance.search.dual_ascent.refinement import loose_layers, refine
 from clearance.search.dual_ascent.tree import Tree
 from clearance.search.relu_split.exploration import OverBudget
 from clearance.search.task import Branch, Task
+from clearance.search.threads import in_threads
 
 # The simplex is the quicker up to about this many unstable neurons, or this many of them times inputs.
 _FEW_UNSTABLE, _SMALL_TABLEAU = 200, 75_000
@@ -53,7 +58,11 @@ def search(task: Task, branch: Branch) -> bool:
             task.replay(branch.bounds.region.centre)
             return task.give_up(Reason.ROUNDING)
         atoms = np.concatenate([case.atom_neurons for case in cases])
-        tree = Tree(task, Problem.of(branch.bounds, atoms, task.deadline), cases)
+        try:
+            tree = Tree(task, Problem.of(branch.bounds, atoms, task.deadline), cases)
+        except TooLarge:
+            task.trace.roll_back(mark)
+            return _without_splitting(task, branch, np.unique(atoms))
         gain, gap = 1 - tree.gap / gap, tree.gap
         spent = spent or tree.work * branch.bounds.unstable.sum() / _NEURONS_PER_ROOT
         patience = np.clip(_FAIR_GAIN / max(gain, 1e-9), 0.5, 4) ** 2
@@ -71,14 +80,38 @@ def search(task: Task, branch: Branch) -> bool:
 def _tighten(task: Task, branch: Branch, turn: int) -> tuple[Branch, float]:
     """Optimise slopes on the first turn, then refine ever deeper. Also returns any work counted."""
     if turn == 0:
-        with ThreadPoolExecutor(task.options.threads) as pool:
-            bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=pool.map)
+        bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=partial(_mapped, task))
         return replace(branch, bounds=bounds), 0
+    _attack(task, turn)
+    branch, work = refine(task, branch, _FIRST_SPLITS * _GROWTH ** min(turn - 1, 8))
+    return task.propagated(branch), work
+
+
+def _without_splitting(task: Task, branch: Branch, atoms: Indices) -> bool:
+    """All that a graph too large for a tree allows: better slopes for the open atoms, and a harder attack."""
+    bounds = optimise_atoms(branch.bounds, atoms, np.ones(len(atoms)), task.deadline, task.trace, branch.number)
+    if not _open_cases(task, replace(branch, bounds=bounds)):
+        return True
+    _attack(task, 2)
+    return task.give_up(Reason.MEMORY)
+
+
+def _attack(task: Task, turn: int) -> None:
     if task.options.attack:
         harder = replace(task.options, seed=task.options.seed + turn)
         task.offer(attack(task.query, harder, task.deadline, effort=2 ** min(turn, 8)))
-    branch, work = refine(task, branch, _FIRST_SPLITS * _GROWTH ** min(turn - 1, 8))
-    return task.propagated(branch), work
+
+
+def _mapped(task: Task, improve: Callable[[Indices], Claims], groups: list[Indices]) -> list[Claims]:
+    queue, results = enumerate(groups), {}
+
+    def share(task: Task) -> None:
+        for index, group in queue:
+            task.deadline.check()
+            results[index] = improve(group)
+
+    in_threads(task, share)
+    return [results[index] for index in range(len(groups))]
 
 
 def _is_flat(branch: Branch) -> bool:
