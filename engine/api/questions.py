@@ -1,7 +1,7 @@
 """`distortion` and `certify` as jobs: what is asked of each case, and how a second try adds to the first."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -128,14 +128,12 @@ class _IsRobust(_RobustnessQuestion[Certification]):
         may_improve = limit.expired and CertifyStatus.UNKNOWN in compare.values()
         return replace(record, compare=compare, finished=record.reason not in _CUT_SHORT and not may_improve)
 
-    def answer_easy(self, cases: list[Case], seconds: float) -> list[Certification]:
+    def answer_easy(self, cases: list[Case], seconds: float) -> Iterator[tuple[Certification, float]]:
         problems, settings = [self.setting.problem(case) for case in cases], replace(self.settings, timeout=seconds)
         # The sieve's proofs leave no trace, so with certificates they are made again one by one.
-        records = certify_easy(problems, self.radius, settings, may_prove=not self.certifier)
-        return [
-            replace(record, finished=record.reason not in _CUT_SHORT, **_origin(case, record))
-            for case, record in zip(cases, records, strict=True)
-        ]
+        answers = certify_easy(problems, self.radius, settings, may_prove=not self.certifier)
+        for case, (record, difficulty) in zip(cases, answers, strict=True):
+            yield replace(record, finished=record.reason not in _CUT_SHORT, **_origin(case, record)), difficulty
 
     def crashed(self, case: Case) -> Certification:
         return Certification(status=CertifyStatus.UNKNOWN, radius=self.radius, **self._nothing_known(case))

@@ -19,7 +19,10 @@ from clearance.query.query import Query
 
 # A batch holds about this many neuron values at the least effort, so a large network gets few columns.
 _BATCH_ENTRIES = 2**15
-_MOST_SCOUTS, _STEPS, _SHORT_STEPS, _MOMENTUM = 32, 16, 10, 0.5
+# No effort takes more than this many, or one step would hold gigabytes and overrun the deadline.
+_MOST_ENTRIES = 2**23
+_MOST_SCOUTS, _STEPS, _MOMENTUM = 32, 16, 0.5
+_WIDE_BLUR = 6.0
 # Atoms within this share of the whole way count as binding too, and how quickly that builds up their weight.
 _SOFTNESS, _MEMORY = 0.07, 0.3
 
@@ -32,20 +35,20 @@ def attack(query: Query, options: SearchOptions, deadline: Deadline, effort: flo
     if len(goals) > (kept := max(1, int(2 * scale**0.5))):
         goals = _most_promising(query, goals, scale, deadline)[:kept]
     width = max(len(goals), int(np.clip(_BATCH_ENTRIES // query.graph.neuron_count, 4, 12) * scale))
-    count = options.restarts * len(goals) if options.restarts else width
+    count = options.restarts * len(goals) if options.restarts else min(width, _most_columns(query))
     noise = np.random.default_rng(options.seed).standard_normal((query.graph.input_size, count), np.float32)
     starts = lowest_points(query.region, noise.astype(working_type(query)))
     steps = options.steps or int(_STEPS * scale)
     return descend(query, goals, starts, steps, deadline, blur=np.geomspace(8, 0.5, count))
 
 
-def attack_each(query: Query, goals: tuple[Formula, ...], deadline: Deadline) -> tuple[Matrix, Vector]:
-    """In regions side by side, one short descent each towards its own goal: the best points and their shortfalls."""
+def attack_each(query: Query, goals: tuple[Formula, ...], steps: int, deadline: Deadline) -> tuple[Matrix, Vector]:
+    """In regions side by side, one descent each towards its own goal: the best points and their shortfalls."""
     dtype, region = working_type(query), query.region
     lower, upper, starts = (np.array(part, dtype, order="C") for part in (region.lower, region.upper, region.centre))
     query = replace(query, region=replace(region, lower=lower, upper=upper))
-    descent = _Descent(query, goals, starts, _SHORT_STEPS, 0, np.full(len(goals), 2.0))
-    return walk(descent.landscape, starts, _SHORT_STEPS, descent, deadline)
+    descent = _Descent(query, goals, starts, steps, 0, np.full(len(goals), _WIDE_BLUR))
+    return walk(descent.landscape, starts, steps, descent, deadline)
 
 
 def descend(
@@ -66,13 +69,17 @@ def descend(
     return np.asarray(np.clip(best, query.region.lower[:, None], query.region.upper[:, None]))
 
 
+def _most_columns(query: Query) -> int:
+    return max(2, _MOST_ENTRIES // query.graph.neuron_count)
+
+
 def _most_promising(query: Query, goals: tuple[Formula, ...], scale: float, deadline: Deadline) -> tuple[Formula, ...]:
     """The goals in order of how much of the way to each a short descent covers."""
     centre = query.region.centre.astype(working_type(query))[:, None]
     with np.errstate(all="ignore"):
         atoms = query.graph.evaluate(centre)[-1]
         before = np.array([shortfall(goal, atoms)[0] for goal in goals])
-        nearest = np.argsort(before)[: int(_MOST_SCOUTS * scale**2) + 1]
+        nearest = np.argsort(before)[: min(int(_MOST_SCOUTS * scale**2) + 1, _most_columns(query))]
         goals, steps = tuple(goals[index] for index in nearest), int(4 * scale) or 1
         points = np.repeat(centre, len(goals), axis=1)
         descent = _Descent(query, goals, points, steps, 0, np.full(len(goals), 2.5))

@@ -27,8 +27,11 @@ class Question(ABC, Generic[R]):
     def answer(self, case: Any, seconds: float, threads: int, earlier: R | None) -> R:
         """A record that is at least as good as the earlier one, and not `finished` if time ran out."""
 
-    def answer_easy(self, cases: list[Any], seconds: float) -> list[R]:
-        """For a job with a `batch_size`: a first record of each case, from what is cheap to do for all at once."""
+    def answer_easy(self, cases: list[Any], seconds: float) -> Iterator[tuple[R, float]]:
+        """For a job with a `batch_size`: a first record of each case, from what is cheap to do for all at once.
+
+        Each comes with a difficulty, by which the undecided are put in order.
+        """
         raise NotImplementedError
 
     @abstractmethod
@@ -101,20 +104,22 @@ class Reply(Generic[R]):
     interrupted: bool
     # Time spent compiling kernels, which `seconds` leaves out.
     compiling: float = 0.0
+    # From a batch, one for each record.
+    difficulties: Sequence[float] = ()
 
 
 def work(question: Question[R], chunk: Chunk[R]) -> Reply[R]:
     """What every worker does, wherever it runs."""
     wall_start = time.monotonic()
-    start, records, interrupted = working_time(), list[R](), False
+    start, records, difficulties, interrupted = working_time(), list[R](), list[float](), False
     try:
-        for record in (_together if chunk.is_batch else _in_turn)(question, chunk):
+        for record in _together(question, chunk, difficulties) if chunk.is_batch else _in_turn(question, chunk):
             records.append(record)
             interrupted |= record.reason is Reason.INTERRUPTED
     except KeyboardInterrupt:
         interrupted = True
     spent = working_time() - start
-    return Reply(records, spent, interrupted, time.monotonic() - wall_start - spent)
+    return Reply(records, spent, interrupted, time.monotonic() - wall_start - spent, difficulties)
 
 
 def _in_turn(question: Question[R], chunk: Chunk[R]) -> Iterator[R]:
@@ -130,7 +135,8 @@ def _in_turn(question: Question[R], chunk: Chunk[R]) -> Iterator[R]:
             return
 
 
-def _together(question: Question[R], chunk: Chunk[R]) -> Iterator[R]:
+def _together(question: Question[R], chunk: Chunk[R], difficulties: list[float]) -> Iterator[R]:
     seconds = min(sum(order.seconds for order in chunk.orders), chunk.budget)
-    for record in question.answer_easy([order.case for order in chunk.orders], seconds):
+    for record, difficulty in question.answer_easy([order.case for order in chunk.orders], seconds):
+        difficulties.append(difficulty)
         yield record if record.finished else replace(record, timeout=0.0)

@@ -52,6 +52,7 @@ class Schedule(Generic[R]):
         for position in range(len(job)):
             if (had := ledger.time_had(job.key(position))) is not None:
                 self._had[position] = had
+        self._difficulties = np.zeros(len(job))
         self._workers: Workers[R] | None = None
         self._running: dict[Future[Reply[R]], list[int]] = {}
         self._queue = deque[int]()
@@ -112,12 +113,17 @@ class Schedule(Generic[R]):
                 limit = math.inf
             elif self._budget < math.inf:
                 share = self._time_left * slots / undecided
-                limit = max(share if limit else share / _GROWTH**2, limit * _GROWTH, _SHORTEST_PASS_SECONDS)
+                # With the easiest first, time does most good if the pass runs out before it reaches the hardest.
+                shares = _GROWTH**2 if self._difficulties.any() else 1 if limit else _GROWTH**-2
+                limit = max(shares * share, limit * _GROWTH, _SHORTEST_PASS_SECONDS)
             else:
                 limit = _GLANCE_SECONDS if self._job.rewards_a_glance and not limit else math.inf
             is_last = self._timeouts <= limit * _GROWTH
             is_due = (self._had < self._timeouts) & (is_last | (self._had * _GROWTH <= limit))
-            yield limit, np.flatnonzero(is_due).tolist()
+            due = np.flatnonzero(is_due)
+            if self._budget < math.inf:
+                due = due[np.argsort(self._difficulties[due], kind="stable")]
+            yield limit, due.tolist()
 
     def _seconds(self, position: int) -> float:
         """A case's limit in this pass. One that is close to its timeout gets the whole of that."""
@@ -210,6 +216,7 @@ class Schedule(Generic[R]):
             self._ledger.put(record, is_settled=self._had[position] >= self._timeouts[position])
             if self._had[position] < self._seconds(position) and self._time_left:
                 again.append(position)
+        self._difficulties[positions[: len(reply.difficulties)]] = reply.difficulties
         if reply.interrupted:
             raise KeyboardInterrupt
         self._queue.extendleft(reversed(again + positions[len(reply.records) :]))

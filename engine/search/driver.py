@@ -1,7 +1,7 @@
 """Run methods on one input, and turn what they find into its record."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -101,8 +101,8 @@ def certify_radius(problem: Robustness, radius: float, settings: Settings, trace
 
 def certify_easy(
     problems: Sequence[Robustness], radius: float, settings: Settings, *, may_prove: bool
-) -> list[Certification]:
-    """A record for each problem from the sieve alone, within one time-out for all. The hard ones count as timed out."""
+) -> Iterator[tuple[Certification, float]]:
+    """Each problem's record from the sieve alone, and its difficulty. One time-out covers them all."""
     deadline = Deadline(settings.timeout)
     already = [problem.misclassification() for problem in problems]
     correct = [position for position, witness in enumerate(already) if not witness]
@@ -114,10 +114,9 @@ def certify_easy(
 
     reason = Reason.INTERRUPTED if unless_stopped(collect) is Reason.INTERRUPTED else Reason.TIMEOUT
     undecided, seconds = Decision(Verdict.UNKNOWN, reason=reason), deadline.elapsed / len(problems)
-    return [
-        _certification(problem, radius, decisions.get(position, undecided), bool(already[position]), seconds, {})
-        for position, problem in enumerate(problems)
-    ]
+    for position, problem in enumerate(problems):
+        decision = decisions.get(position, undecided)
+        yield _certification(problem, radius, decision, bool(already[position]), seconds, {}), decision.difficulty
 
 
 def _certification(

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clearance.arrays import Indices, Matrix
+from clearance.arrays import Indices, Mask, Matrix
 from clearance.attacks.descent import attack_each
 from clearance.attacks.landscape import goals_of
 from clearance.bounds.boxes import least_atoms
@@ -32,8 +32,9 @@ _BATCH_PRODUCTS, _BATCH_VALUES = 2**27, 2**21
 _SMALLEST_BATCH, _LARGEST_BATCH = 64, 1024
 # Only inputs of one class go together, and fewer than this many gain nothing by it.
 _FEWEST_PER_CLASS = 4
-# How many ways of failing are attacked, the most promising first.
-_GOALS = 2
+# For each round of the attack: how many of the most promising goals it takes, and the steps towards each. A later
+# round is only for near misses, which have no more than this share of their margin left.
+_ROUNDS = ((4, 5, None), (9, 6, 0.3), (3, 24, 0.06))
 
 
 def batch_size(network: Network, count: int, norm: Norm, settings: Settings) -> int:
@@ -55,7 +56,7 @@ def batch_size(network: Network, count: int, norm: Norm, settings: Settings) -> 
 def sift(
     problems: Sequence[Robustness], radius: float, settings: Settings, deadline: Deadline, *, may_prove: bool
 ) -> Iterator[tuple[int, Decision]]:
-    """Decisions for some of the problems, by position. Their neighbourhoods must be plain ones."""
+    """Decisions by position, in which the hard problems count as timed out. Their neighbourhoods must be plain ones."""
     groups = defaultdict(list)
     for position, problem in enumerate(problems):
         groups[problem.label, problem.target, problem.criterion].append(position)
@@ -76,6 +77,7 @@ class _Group:
         # The best that is known of each member's atoms: at first their values, and then lower bounds.
         with np.errstate(all="ignore"):
             self._atoms = self._query.graph.evaluate(self._regions.centre)[-1]
+        self._margins = shortfall(self._query.formula, self._atoms)
 
     def decisions(self, settings: Settings, may_prove: bool) -> Iterator[tuple[int, Decision]]:
         relaxation = RELAXATIONS.get(settings.method)
@@ -89,22 +91,29 @@ class _Group:
                         yield member, Decision(Verdict.UNKNOWN, reason=Reason.RELAXATION)
         if not relaxation and settings.search.attack:
             yield from self._broken()
+        difficulties = np.nan_to_num(-shortfall(self._query.formula, self._atoms))
+        for member in self._open.tolist():
+            yield member, Decision(Verdict.UNKNOWN, reason=Reason.TIMEOUT, difficulty=float(difficulties[member]))
 
     def _proved(self, relaxation: Relaxation | None) -> Iterator[int]:
         """A named relaxation is held to its own bounds. The exact method starts with cheaper ones than CROWN's."""
         for hidden in (True,) if relaxation else (False, True):
             if len(members := self._open):
                 least = self._least(relaxation or RELAXATIONS["crown"], self._query.arithmetic, hidden)
-                self._atoms[:, members], is_proved = least, shortfall(self._query.formula, least) > 0
-                self._open = members[~is_proved]
-                yield from members[is_proved].tolist()
+                self._atoms[:, members] = least
+                yield from self._closed(shortfall(self._query.formula, least) > 0)
 
     def _hopeless(self, relaxation: Relaxation) -> list[int]:
         """Those that fail even over the reals, so that error terms of their own would not save them."""
         least = self._atoms[:, self._open]
         if len(self._open) and self._query.arithmetic is not Arithmetic.REAL:
             least = self._least(relaxation, Arithmetic.REAL, hidden=True)
-        members: list[int] = self._open[shortfall(self._query.formula, least) <= 0].tolist()
+        return self._closed(shortfall(self._query.formula, least) <= 0)
+
+    def _closed(self, is_decided: Mask) -> list[int]:
+        """These of the open members, which are so no longer."""
+        members: list[int] = self._open[is_decided].tolist()
+        self._open = self._open[~is_decided]
         return members
 
     def _least(self, relaxation: Relaxation, arithmetic: Arithmetic, hidden: bool) -> Matrix:
@@ -122,16 +131,20 @@ class _Group:
     def _broken(self) -> Iterator[tuple[int, Decision]]:
         goals = goals_of(self._query.formula)
         ranking = np.argsort([shortfall(goal, self._atoms) for goal in goals], axis=0)
-        for choices in ranking[:_GOALS]:
-            if not len(members := self._open):
-                return
-            query = replace(self._query, region=self._regions.columns(members))
-            points, gaps = attack_each(query, tuple(goals[choice] for choice in choices[members]), self._deadline)
-            yield from self._replayed(members[gaps <= 0], points[:, gaps <= 0])
+        nearest = np.full(len(self._problems), np.inf)
+        for count, steps, share in _ROUNDS:
+            for choices in ranking[:count]:
+                members = self._open if share is None else self._open[(nearest < share * self._margins)[self._open]]
+                if not len(members):
+                    break
+                query = replace(self._query, region=self._regions.columns(members))
+                points, gaps = attack_each(query, tuple(goals[at] for at in choices[members]), steps, self._deadline)
+                nearest[members] = np.minimum(nearest[members], gaps)
+                yield from self._replayed(members[gaps <= 0], points[:, gaps <= 0])
 
     def _replayed(self, members: Indices, points: Matrix) -> Iterator[tuple[int, Decision]]:
         for member, point in zip(members.tolist(), np.array(points.T, np.float64, order="C"), strict=True):
             self._deadline.check()
             if witness := self._problems[member].replay(point, self._radius):
-                self._open = self._open[self._open != member]
+                self._closed(self._open == member)
                 yield member, Decision(Verdict.SAT, witness)
