@@ -45,8 +45,14 @@ def signed_percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:+.1%}"
 
 
+def explained(status: str, reason: str | None) -> str:
+    return f"{status} ({reason})" if reason else str(status)
+
+
 def printable(text: str) -> str:
     """Text from a user's file, with nothing that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from clearance.display import assignments, at_least, at_most, card, duration, number
+from clearance.display import assignments, at_least, at_most, card, duration, explained, number
 from clearance.options import Arithmetic, Norm
 
 if TYPE_CHECKING:
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 # The version of the JSON form. Fields may be added without raising it.
 FORMAT = 1
+
+# What JSON holds as it is.
+_PLAIN = (type(None), str, int)
 
 
 class Verdict(StrEnum):
@@ -164,12 +167,12 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         """The record as strict JSON values: no arrays, and None in place of an infinity."""
-        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        values = {"format": FORMAT, **vars(self)}
         values["witness"] = values.pop("witness_file")
         del values["original"]
         if self.changes is None:
             del values["changes"]
-        return {"format": FORMAT, **plain(values)}
+        return {name: value if isinstance(value, _PLAIN) else plain(value) for name, value in values.items()}
 
     def details(self) -> dict[str, str]:
         """The answer in words, most important first."""
@@ -183,30 +186,49 @@ class Record:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Distortion(Record):
-    """No change smaller than `lower` alters the prediction. The witness, at distance `upper`, does."""
+class _AroundInput(Record):
+    """What the answers about changes to one input share."""
 
-    index: int = 0
     label: int | None
     target: int | None
     norm: Norm
-    status: DistortionStatus
-    # Infinite when the status is `unreachable`.
-    lower: float
-    upper: float | None
-    rounding: float
     adversarial_label: int | None
-    witness: Matrix | None = field(repr=False)
     arithmetic: Arithmetic
     evidence: Evidence
-    reason: Reason | None
-    compare: Mapping[str, Comparison]
-    seconds: float
     # The image file that the input came from, if it is one of a folder.
     source: str | None = field(default=None, repr=False)
     # Under a transform: its name, and the values that make the witness. Sizes are then in its unit.
     transform: str | None = None
     parameters: Mapping[str, float] | None = None
+
+    def _details(self, status: str, **particular: str) -> dict[str, str]:
+        words = {
+            "status": explained(status, self.reason),
+            "input": self.source or self.index,
+            "label": self.label,
+            "target": self.target,
+            "flips to": self.adversarial_label,
+            "norm": None if self.transform else self.norm,
+            "transform": self.transform,
+            "at": self.parameters and assignments(self.parameters),
+            **particular,
+            "changes": "; ".join(map(str, self.changes)) if self.changes else None,
+            "holds for": f"{self.arithmetic} arithmetic (evidence: {self.evidence})",
+            "time": duration(self.seconds),
+        }
+        return {name: str(text) for name, text in words.items() if text is not None}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Distortion(_AroundInput):
+    """No change smaller than `lower` alters the prediction. The witness, at distance `upper`, does."""
+
+    status: DistortionStatus
+    # Infinite when the status is `unreachable`.
+    lower: float
+    upper: float | None
+    rounding: float
+    compare: Mapping[str, Comparison]
     masking: Masking | None = field(default=None, repr=False)
 
     def gap(self, method: str) -> float | None:
@@ -223,33 +245,20 @@ class Distortion(Record):
             else f"{result} ({result.kind}, {duration(result.seconds)})"
             for method, result in self.compare.items()
         }
-        return _details(self, lower=at_least(self.lower), upper=at_most(self.upper), **compared)
+        return self._details(self.status, lower=at_least(self.lower), upper=at_most(self.upper), **compared)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Certification(Record):
+class Certification(_AroundInput):
     """Whether an input keeps its label within a radius."""
 
-    index: int = 0
-    label: int | None
-    target: int | None
-    norm: Norm
     radius: float
     status: CertifyStatus
-    adversarial_label: int | None
-    witness: Matrix | None = field(repr=False)
-    arithmetic: Arithmetic
-    evidence: Evidence
-    reason: Reason | None
     # For each compared method, the status that it reaches alone at this radius.
     compare: Mapping[str, CertifyStatus]
-    seconds: float
-    source: str | None = field(default=None, repr=False)
-    transform: str | None = None
-    parameters: Mapping[str, float] | None = None
 
     def details(self) -> dict[str, str]:
-        return _details(self, radius=number(self.radius), **self.compare)
+        return self._details(self.status, radius=number(self.radius), **self.compare)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -271,30 +280,14 @@ class Instance(Record):
 
 def plain(value: Any) -> Any:
     """A value as strict JSON holds it."""
-    if is_dataclass(value):
-        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
     if isinstance(value, Mapping):
         return {str(name): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _details(record: Distortion | Certification, **particular: str) -> dict[str, str]:
-    words = {
-        "status": f"{record.status} ({record.reason})" if record.reason else record.status,
-        "input": record.source or record.index,
-        "label": record.label,
-        "target": record.target,
-        "flips to": record.adversarial_label,
-        "norm": None if record.transform else record.norm,
-        "transform": record.transform,
-        "at": record.parameters and assignments(record.parameters),
-        **particular,
-        "changes": "; ".join(map(str, record.changes)) if record.changes else None,
-        "holds for": f"{record.arithmetic} arithmetic (evidence: {record.evidence})",
-        "time": duration(record.seconds),
-    }
-    return {name: str(text) for name, text in words.items() if text is not None}
+    if is_dataclass(value):
+        return {entry.name: plain(getattr(value, entry.name)) for entry in fields(value)}
+    return plain(value.tolist()) if hasattr(value, "tolist") else value

@@ -3,6 +3,7 @@
 import heapq
 import math
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from clearance.display import (
     at_most,
     changes,
     duration,
+    explained,
     number,
     picture_address,
     pictures,
@@ -41,12 +43,12 @@ class Shown:
 
 class Digest:
     def __init__(self, path: Path, name: str) -> None:
-        self._results = results = Results(path)
+        results = Results(path)
         self.name, self.kind, self.run = printable(name), results.kind, results.run
         self.norm = self.run["identity"].get("norm")
         # What radii measure. A batch has none.
         self.measure = self.run["identity"].get("transform") or (self.norm and f"norm {self.norm}")
-        self.summary: Any = results.summary
+        self.summary: Any = results.new_summary()
         self.count = len(results)
         self.is_complete = self.run["summary"] is not None and len(results) >= self.run["cases"]
         # For each input, the ends of its least distortion over all targets.
@@ -59,11 +61,13 @@ class Digest:
         self.decided_seconds: list[float] = []
         self.rows: list[dict[str, str]] = []
         self.listed = 0
+        fooled = []
         for record in results.without_arrays():
             self._add(record)
-        fooled = (record for record in results.without_arrays() if self._has_changed(record))
-        least = heapq.nsmallest(MOST_WITNESSES, fooled, key=lambda record: getattr(record, "upper", 0))
-        self.witnesses = [self._shown(results.with_arrays(record)) for record in least]
+            if self.kind != "batch" and record.witness_file and record.status != "misclassified":
+                fooled.append((record.upper if self.kind == "distortion" else 0, record.key))
+        least = heapq.nsmallest(MOST_WITNESSES, fooled, key=itemgetter(0))
+        self.witnesses = [self._shown(results.with_arrays(results.record(key))) for _, key in least]
 
     @property
     def largest_radius(self) -> float:
@@ -77,6 +81,7 @@ class Digest:
         return proved, possible
 
     def _add(self, record: Any) -> None:
+        self.summary.add(record)
         if isinstance(record, Distortion):
             self.masking.add(record)
             lower, upper = self._ends.get(record.index, (math.inf, math.inf))
@@ -94,31 +99,28 @@ class Digest:
             if len(self.rows) < MOST_ROWS:
                 self.rows.append(_row(record))
 
-    def _has_changed(self, record: Any) -> bool:
-        return self.kind != "batch" and record.witness_file is not None and record.status != "misclassified"
-
     def _shown(self, record: Any) -> Shown:
         title = record.source or f"Input {record.index}"
         title += "" if record.label is None else f": {record.label} becomes {record.adversarial_label}"
+        size = self._size(record)
         if record.changes is not None:
-            size = at_most(record.upper) if self.kind == "distortion" else f"at most {number(record.radius)}"
             cells = [change.cells for change in record.changes]
-            return Shown(title, f"{size} units", {}, cells[:MOST_CHANGES], len(cells[MOST_CHANGES:]))
-        drawn = pictures(record.original, record.witness)
-        rows, others = ([], 0) if drawn else changes(record.original, record.witness)
+            return Shown(title, size, {}, cells[:MOST_CHANGES], len(cells[MOST_CHANGES:]))
+        if drawn := pictures(record.original, record.witness):
+            return Shown(title, size, {name: picture_address(picture) for name, picture in drawn.items()}, [], 0)
+        rows, others = changes(record.original, record.witness, MOST_CHANGES)
         names = self.run.get("feature_names")
+        return Shown(title, size, {}, [(names[row[0]] if names else row[0], *row[1:]) for row in rows], others)
+
+    def _size(self, record: Any) -> str:
+        if record.parameters:
+            return assignments(record.parameters)
+        if self.kind == "distortion":
+            return at_most(record.upper) + " units" * (record.changes is not None)
+        if record.changes is not None:
+            return f"at most {number(record.radius)} units"
         change = record.witness.astype(float).ravel() - record.original.ravel()
-        return Shown(
-            title,
-            assignments(record.parameters)
-            if record.parameters
-            else at_most(record.upper)
-            if self.kind == "distortion"
-            else number(np.linalg.norm(change, float(self.norm)).item()),
-            {name: picture_address(picture) for name, picture in drawn.items()},
-            [(names[feature] if names else feature, *values) for feature, *values in rows],  # type: ignore[misc]
-            others,
-        )
+        return number(np.linalg.norm(change, float(self.norm)).item())
 
 
 def _row(record: Any) -> dict[str, str]:
@@ -133,7 +135,7 @@ def _row(record: Any) -> dict[str, str]:
     else:
         cells = {"input": record.source or record.index, "label": record.label}
         cells |= {} if record.target is None else {"target": record.target}
-        cells["status"] = record.details()["status"]
+        cells["status"] = explained(record.status, record.reason)
         if isinstance(record, Distortion):
             cells |= {"lower": at_least(record.lower), "upper": at_most(record.upper)}
         cells |= {"becomes": record.adversarial_label, **record.compare}

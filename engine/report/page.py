@@ -27,10 +27,10 @@ def write_report(folders: Location | Iterable[Location], out: Location) -> None:
     runs = [
         Digest(path, name if names.count(name) == 1 else str(path)) for path, name in zip(paths, names, strict=True)
     ]
-    by_norm: dict[str | None, list[Digest]] = {}
+    by_measure: dict[str | None, list[Digest]] = {}
     for run in runs:
         if run.count:
-            by_norm.setdefault(run.measure, []).append(run)
+            by_measure.setdefault(run.measure, []).append(run)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -39,8 +39,8 @@ def write_report(folders: Location | Iterable[Location], out: Location) -> None:
         charts=charts,
         runs=runs,
         details=[run.summary.details() if run.count else {} for run in runs],
-        solved=charts.solved(batches) if (batches := by_norm.pop(None, [])) else None,
-        accuracies=[charts.accuracy(group) for group in by_norm.values()],
+        solved=charts.solved(batches) if (batches := by_measure.pop(None, [])) else None,
+        accuracies=[charts.accuracy(group) for group in by_measure.values()],
         comparisons=[charts.against_exact(run) if run.compared else None for run in runs],
     )
     Path(out).write_text(page, encoding="utf-8", errors="replace")

@@ -9,10 +9,10 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -23,7 +23,7 @@ from clearance.errors import InputError
 from clearance.records import FORMAT, plain
 from clearance.runs.job import Job, Key, R
 from clearance.runs.ledger import Ledger
-from clearance.runs.results import ORIGINALS, PENDING, RESULTS, RUN, WITNESSES, Results, original_file, rank
+from clearance.runs.results import ORIGINALS, PENDING, RESULTS, RUN, WITNESSES, Results, original_file
 from clearance.runs.summaries import Summary
 
 _LOCK = ".lock"
@@ -34,6 +34,7 @@ class Folder(Ledger[R]):
     def __init__(self, path: Path, job: Job[R]) -> None:
         self._path, self._job, self._synced = path, job, time.monotonic()
         self._superseded: list[str] = []
+        self._appending: dict[str, IO[bytes]] = {}
         self._lock = FileLock(path / _LOCK, thread_local=False)
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
@@ -54,13 +55,7 @@ class Folder(Ledger[R]):
         name = PENDING if is_pending else RESULTS
         with self._writing():
             record = self._with_files(record, self._results.record(record.key).witness_file if known else None)
-            with (self._path / name).open("ab") as file:
-                offset = file.tell()
-                file.write(json.dumps(record.to_json(), allow_nan=False).encode() + b"\n")
-                if time.monotonic() - self._synced > _SYNC_SECONDS:
-                    file.flush()
-                    os.fsync(file.fileno())
-                    self._synced = time.monotonic()
+            offset = self._append(name, json.dumps(record.to_json(), allow_nan=False).encode() + b"\n")
         self._results.note(record, name, offset)
 
     def get(self, key: Key) -> R:
@@ -74,6 +69,7 @@ class Folder(Ledger[R]):
         """Leave one line for each case, in order, and the summary of them all."""
         if len(self._results) != len(self._job):
             summary = self._results.summary
+        self._stop_appending()
         with self._writing():
             if not self._results.is_tidy:
                 self._tidy()
@@ -82,7 +78,27 @@ class Folder(Ledger[R]):
             self._describe(summary)
 
     def close(self) -> None:
+        self._stop_appending()
         self._lock.release()
+
+    def _append(self, name: str, line: bytes) -> int:
+        """Where the line starts."""
+        if name not in self._appending:
+            self._appending[name] = (self._path / name).open("ab")
+        file = self._appending[name]
+        offset = file.tell()
+        file.write(line)
+        file.flush()
+        if time.monotonic() - self._synced > _SYNC_SECONDS:
+            os.fsync(file.fileno())
+            self._synced = time.monotonic()
+        return offset
+
+    def _stop_appending(self) -> None:
+        while self._appending:
+            # Every line was flushed, so closing can only repeat an error that has been reported.
+            with suppress(OSError):
+                self._appending.popitem()[1].close()
 
     def _open(self) -> None:
         self._identity = plain(self._job.identity())
@@ -126,12 +142,12 @@ class Folder(Ledger[R]):
         self._replace(RUN, [json.dumps(plain(run), indent=2, allow_nan=False).encode(), b"\n"])
 
     def _tidy(self) -> None:
-        self._replace(RESULTS, map(self._results.line, sorted(self._results.places, key=rank)))
+        self._replace(RESULTS, self._results.lines())
         (self._path / PENDING).unlink(missing_ok=True)
 
     def _with_files(self, record: R, earlier_file: str | None) -> R:
         if record.witness is None:
-            return replace(record, witness_file=None)
+            return replace(record, witness_file=None) if record.witness_file else record
         index, target = record.key
         content = _as_npy(record.witness)
         name = f"{WITNESSES}/{index}" + ("" if target is None else f"-to-{target}")

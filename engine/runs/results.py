@@ -1,11 +1,15 @@
 """Reading a results folder. Every later release must read what this one writes: see docs/runs.md."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import fields, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +18,16 @@ from clearance.arrays import Matrix
 from clearance.errors import InputError
 from clearance.options import Arithmetic, Norm
 from clearance.records import FORMAT, Certification, Comparison, Distortion, Instance, Record
-from clearance.runs.job import Key
 from clearance.runs.summaries import CertifySummary, DistortionSummary, InstanceSummary, Summary
+
+if TYPE_CHECKING:
+    # Jobs bring in Numba, which a reader has no use for.
+    from clearance.runs.job import Key
 
 RUN, RESULTS, PENDING = "run.json", "results.jsonl", "pending.jsonl"
 WITNESSES, ORIGINALS = "witnesses", "originals"
 
 _RECORDS: dict[str, type[Record]] = {"distortion": Distortion, "certify": Certification, "batch": Instance}
-_WORDS: dict[str, Callable[[str], object]] = {
-    "norm": Norm,
-    "arithmetic": Arithmetic,
-    "evidence": records.Evidence,
-    "reason": records.Reason,
-    "verdict": records.Verdict,
-}
 
 
 class Place(NamedTuple):
@@ -46,14 +46,15 @@ class Results:
         self.path = Path(path)
         self.run = _read_run(self.path)
         self.kind: str = self.run["command"]
+        self._files = {name: self.path / name for name in (RESULTS, PENDING)}
         self.places: dict[Key, Place] = {}
         # Where each file's last whole line ends, and whether results.jsonl is all that is needed, in order.
         self.lengths = {RESULTS: 0, PENDING: 0}
-        self.is_tidy = not (self.path / PENDING).exists()
+        self.is_tidy = not self._files[PENDING].exists()
         self.has_dead_lines = False
-        for file in (RESULTS, PENDING):
-            if (self.path / file).exists():
-                self._scan(file)
+        for name, path in self._files.items():
+            if path.exists():
+                self._scan(name)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -62,22 +63,31 @@ class Results:
         return (self.with_arrays(record) for record in self.without_arrays())
 
     def without_arrays(self) -> Iterator[Any]:
-        return (self.record(key) for key in sorted(self.places, key=rank))
+        return map(self._parse, self.lines())
 
     @property
     def summary(self) -> Summary[Any]:
-        summary: Summary[Any] = InstanceSummary()
-        if self.kind != "batch":
-            has_labels, method = self.run["identity"]["labels"] is not None, self.run["identity"]["method"]
-            summary = CertifySummary(has_labels) if self.kind == "certify" else DistortionSummary(has_labels, method)
+        summary = self.new_summary()
         for record in self.without_arrays():
             summary.add(record)
         return summary
 
+    def new_summary(self) -> Summary[Any]:
+        if self.kind == "batch":
+            return InstanceSummary()
+        has_labels, method = self.run["identity"]["labels"] is not None, self.run["identity"]["method"]
+        return CertifySummary(has_labels) if self.kind == "certify" else DistortionSummary(has_labels, method)
+
+    def lines(self) -> Iterator[bytes]:
+        """The line that counts for each case, in order."""
+        with ExitStack() as stack:
+            opened = cache(lambda name: stack.enter_context(self._files[name].open("rb")))
+            for key in sorted(self.places, key=_rank):
+                yield _line_at(opened(self.places[key].file), self.places[key].offset)
+
     def line(self, key: Key) -> bytes:
-        with (self.path / self.places[key].file).open("rb") as file:
-            file.seek(self.places[key].offset)
-            return file.readline()
+        with self._files[self.places[key].file].open("rb") as file:
+            return _line_at(file, self.places[key].offset)
 
     def record(self, key: Key) -> Any:
         return self._parse(self.line(key))
@@ -93,7 +103,7 @@ class Results:
         known = self.places.get(record.key)
         is_listed = file == RESULTS or (known is not None and known.is_listed)
         place = Place(file, offset, math.inf if record.finished else record.timeout or 0.0, is_listed)
-        if known or file == PENDING or (self.places and rank(next(reversed(self.places))) > rank(record.key)):
+        if known or file == PENDING or (self.places and _rank(next(reversed(self.places))) > _rank(record.key)):
             self.is_tidy = False
         self.places[record.key] = place if not known or place.had >= known.had else known._replace(is_listed=is_listed)
 
@@ -101,7 +111,7 @@ class Results:
         return self.summary._repr_html_()
 
     def _scan(self, name: str) -> None:
-        with (self.path / name).open("rb") as file:
+        with self._files[name].open("rb") as file:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n"):
                     # The writer was stopped in the middle of it.
@@ -119,20 +129,7 @@ class Results:
                 self.lengths[name] += len(line)
 
     def _parse(self, line: bytes) -> Record:
-        values, kind = json.loads(line), _RECORDS[self.kind]
-        values["witness_file"], values["witness"] = values["witness"], None
-        values |= {name: word(values[name]) for name, word in _WORDS.items() if values.get(name) is not None}
-        if values.get("changes") is not None:
-            values["changes"] = tuple(records.Change(**change) for change in values["changes"])
-        if kind is Certification:
-            values["status"] = records.CertifyStatus(values["status"])
-            values["compare"] = {name: records.CertifyStatus(word) for name, word in values["compare"].items()}
-        if kind is Distortion:
-            values["status"] = records.DistortionStatus(values["status"])
-            values["compare"] = {name: _comparison(entry) for name, entry in values["compare"].items()}
-            values["masking"] = values.get("masking") and records.Masking(**values["masking"])
-            values |= {name: math.inf for name in ("lower", "rounding") if values[name] is None}
-        return kind(**{entry.name: values[entry.name] for entry in fields(kind) if entry.name in values})
+        return _parser(self.kind)(line)
 
     def _has_arrays(self, record: Record) -> bool:
         """A power cut can keep a line but lose the files that were written before it."""
@@ -141,7 +138,7 @@ class Results:
         if Path(record.witness_file).parent != Path(WITNESSES):
             raise InputError(f"{self.path}: the witness {record.witness_file!r} is not in {WITNESSES}/")
         names = [record.witness_file] + [original_file(record.index)] * (self.kind != "batch")
-        return all((self.path / name).is_file() and (self.path / name).stat().st_size for name in names)
+        return all(path.is_file() and path.stat().st_size for path in map(self.path.joinpath, names))
 
     def _array(self, name: str) -> Matrix:
         try:
@@ -155,8 +152,47 @@ def original_file(index: int) -> str:
     return f"{ORIGINALS}/{index}.npy"
 
 
-def rank(key: Key) -> tuple[int, int]:
+def _line_at(file: IO[bytes], offset: int) -> bytes:
+    file.seek(offset)
+    return file.readline()
+
+
+def _rank(key: Key) -> tuple[int, int]:
     return key[0], -1 if key[1] is None else key[1]
+
+
+@cache
+def _parser(command: str) -> Callable[[bytes], Record]:
+    """From a line to a record. Fields of a later release are passed over."""
+    kind = _RECORDS[command]
+    known = {entry.name for entry in fields(kind)}
+    is_distortion = kind is Distortion
+    compared = _comparison if is_distortion else records.CertifyStatus
+    readers: dict[str, Callable[[Any], object]] = {
+        "norm": cache(Norm),
+        "arithmetic": cache(Arithmetic),
+        "evidence": cache(records.Evidence),
+        "reason": records.Reason,
+        "verdict": records.Verdict,
+        "status": cache(records.DistortionStatus if is_distortion else records.CertifyStatus),
+        "compare": lambda entries: {method: compared(entry) for method, entry in entries.items()},
+        "changes": lambda entries: tuple(records.Change(**entry) for entry in entries),
+        "masking": lambda entry: records.Masking(**entry),
+    }
+
+    def parse(line: bytes) -> Record:
+        values = json.loads(line)
+        values["witness_file"] = values.pop("witness")
+        for name in values.keys() - known:
+            del values[name]
+        for name, read in readers.items():
+            if values.get(name) is not None:
+                values[name] = read(values[name])
+        if is_distortion:
+            values |= {name: math.inf for name in ("lower", "rounding") if values[name] is None}
+        return kind(**values)
+
+    return parse
 
 
 def _comparison(entry: dict[str, Any]) -> Comparison:

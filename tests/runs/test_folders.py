@@ -139,6 +139,13 @@ def test_a_damaged_line_and_a_later_format_are_named(tmp_path):
     assert "later release" in refusal("report", out, "--out", tmp_path / "page.html")
 
 
+def test_fields_of_a_later_release_are_passed_over(tmp_path):
+    out = Path(shutil.copytree(FROZEN / "distortion", tmp_path / "out"))
+    (out / "results.jsonl").write_text("".join(json.dumps(line | {"novel": 1}) + "\n" for line in stored(out)))
+    found, expected = ([record.to_json() for record in clearance.Results(at)] for at in (out, FROZEN / "distortion"))
+    assert found == expected
+
+
 def test_folders_of_format_1_are_read():
     """These folders are frozen: never write them again."""
     distortions = list(clearance.Results(FROZEN / "distortion"))
