@@ -17,7 +17,6 @@ from clearance.errors import InputError
 from clearance.options import Channels
 from clearance.runs.inputs import images, stored
 from clearance.runs.inputs.layout import Shape
-from clearance.runs.inputs.reading import _data_columns, _label_column, _plain_array, _split, _start
 from clearance.runs.inputs.tables import Table
 
 log = logging.getLogger(__name__)
@@ -90,7 +89,7 @@ def _idx_pairs(folder: Path) -> list[tuple[Path, Path]]:
 
 def _folder_classes(folder: Path) -> Indices:
     """Each image's class: the number that names its subfolder, or else that subfolder's place in order."""
-    paths = [path.relative_to(folder).parts for path in images.image_files(folder)]
+    paths = [name.split("/") for name in images.image_names(folder)]
     if any(len(parts) == 1 for parts in paths):
         raise InputError(f"{folder}: put each image in a folder for its class, or give --labels")
     names = list(dict.fromkeys(parts[0] for parts in paths))
@@ -102,12 +101,12 @@ def _folder_classes(folder: Path) -> Indices:
 
 def _input_shape(data: Path, label_column: str | None, *, has_labels: bool) -> Shape:
     if data.is_dir():
-        return _image_shape(images.image_files(data))
+        return images.common_shape(data / name for name in images.image_names(data))
     if (shape := _array_shape(data, least_axes=2)) is None:
         with stored.opened(data) as stream:
             table = Table(stream, 2)
-            label = None if has_labels and label_column else _label_column(table, label_column)
-            return (sum(column != label for column in _data_columns(table)),)
+            label = None if has_labels and label_column else table.label_column(label_column)
+            return (sum(column != label for column in table.data_columns),)
     if len(shape) < 3:
         return shape[1:] or (1,)
     if len(shape) == 4 and shape[3] <= 4 < shape[1]:
@@ -117,30 +116,11 @@ def _input_shape(data: Path, label_column: str | None, *, has_labels: bool) -> S
 
 def _array_shape(data: Path, least_axes: int) -> Shape | None:
     """None if the file is no array."""
-    path, member = _split(data)
-    if images.is_image(start := _start(path)):
+    path, member = stored.split(data)
+    if images.is_image(stored.start_of(path)):
         raise InputError(f"{path}: one image is too few; give a folder of them")
-    with stored.opened(path) as stream:
-        if start.startswith(b"PK\3\4"):
-            return stored.read_npz(stream, member, lambda shape: len(shape) >= least_axes).shape
-        return None if (values := _plain_array(stream, start)) is None else values.shape
-
-
-def _image_shape(files: list[Path]) -> Shape:
-    """One channel if every image is grey."""
-    from PIL import Image, ImageOps
-
-    for file in files:
-        try:
-            with Image.open(file, formats=("PNG", "JPEG", "BMP")) as image:
-                if image.width * image.height > images.MAX_PIXELS:
-                    raise ValueError("it is too large")
-                pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise InputError(f"{file}: cannot read the image ({error}); save it again as PNG") from None
-        if (pixels != pixels[..., :1]).any():
-            return 3, *pixels.shape[:2]
-    return 1, *pixels.shape[:2]
+    values = stored.read_array(path, member, lambda shape: len(shape) >= least_axes)
+    return None if values is None else values.shape
 
 
 def _one_hot_width(labels: Path | Indices | None) -> int | None:

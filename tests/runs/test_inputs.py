@@ -3,7 +3,7 @@ import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from clearance.errors import InputError
 from clearance.options import Channels
@@ -204,6 +204,16 @@ def test_jpeg_deep_and_transparent_images(tmp_path):
     Image.new("RGBA", (2, 2)).save(tmp_path / "clear.png")
     with pytest.raises(InputError, match="transparent"):
         rows_of(tmp_path / "clear.png", (1, 4))
+    Image.new("L", (2, 2)).save(tmp_path / "keyed.png", transparency=0)
+    with pytest.raises(InputError, match="transparent"):
+        rows_of(tmp_path / "keyed.png", (1, 4))
+
+
+def test_a_grey_image_is_turned_upright_and_fits_a_colour_model(tmp_path):
+    grey, exif = PIXELS[0, ..., 0], Image.Exif()
+    exif[ExifTags.Base.Orientation] = 8
+    Image.fromarray(grey).save(tmp_path / "sideways.png", exif=exif)
+    assert rows_of(tmp_path / "sideways.png", (1, 3, 4, 5)) == flat(np.array([[np.rot90(grey)] * 3]))
 
 
 @pytest.mark.parametrize(

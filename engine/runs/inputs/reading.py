@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import ArrayLike
 
 from clearance.arrays import Indices
@@ -20,13 +19,12 @@ from clearance.runs.inputs import images, stored
 from clearance.runs.inputs.layout import Shape, arranged, fits
 from clearance.runs.inputs.schema import matched
 from clearance.runs.inputs.stored import Array
-from clearance.runs.inputs.tables import LABEL_HEADINGS, Table
+from clearance.runs.inputs.tables import Table
 
 log = logging.getLogger(__name__)
 
 Data = ArrayLike | os.PathLike[str]
 
-_ROW_HEADINGS = ("", "unnamed: 0")
 _BLOCK_VALUES = 2**18
 
 
@@ -65,7 +63,7 @@ class Inputs:
         """SHA-256 of every value, so the same for the same inputs in another file."""
         digest = hashlib.sha256()
         for _, rows in self.blocks(np.arange(len(self))):
-            digest.update(rows.astype("<f8").tobytes())
+            digest.update(np.ascontiguousarray(rows, "<f8").data)
         return digest.hexdigest()
 
 
@@ -82,22 +80,18 @@ def read_inputs(
     if not isinstance(data, str | os.PathLike):
         inputs = Inputs("the inputs", as_array(_by_name(data, features, math.prod(model)), "the inputs"))
     else:
-        path, member = _split(data)
+        path, member = stored.split(data)
         if path.is_dir():
-            files, is_image = images.image_files(path), True
-            names = [file.relative_to(path).as_posix() for file in files]
-            inputs = replace(_from_images(path, files, model), file_names=names)
-        elif is_image := images.is_image(start := _start(path)):
+            names, is_image = images.image_names(path), True
+            inputs = replace(_from_images(path, [path / name for name in names], model), file_names=names)
+        elif is_image := images.is_image(start := stored.start_of(path)):
             inputs = _from_images(path, [path], model)
+        elif (values := stored.read_array(path, member, lambda shape: fits(shape, model))) is not None:
+            is_bytes = stored.is_idx(start) and values.dtype == np.uint8
+            inputs = Inputs(str(path), values, white=255 if is_bytes else None)
         else:
             with stored.opened(path) as stream:
-                if start.startswith(b"PK\3\4"):
-                    inputs = Inputs(str(path), stored.read_npz(stream, member, lambda shape: fits(shape, model)))
-                elif (values := _plain_array(stream, start)) is None:
-                    inputs = _from_table(str(path), stream, math.prod(model), label_column, columns, features)
-                else:
-                    is_bytes = stored.is_idx(start) and values.dtype == np.uint8
-                    inputs = Inputs(str(path), values, white=255 if is_bytes else None)
+                inputs = _from_table(str(path), stream, math.prod(model), label_column, columns, features)
     if (label_column or columns) and not inputs.is_text:
         raise InputError(f"{inputs.name}: --label-column and --columns apply only to a CSV file")
     try:
@@ -110,17 +104,13 @@ def read_labels(data: Data, count: int, classes: int, column: str | None) -> Ind
     """One class number for each of `count` inputs, from numbers or from one-hot rows."""
     if not isinstance(data, str | os.PathLike):
         return checked_labels(as_array(data, "the labels"), "the labels", count, classes)
-    path, member = _split(data)
-    start = _start(path)
-    with stored.opened(path) as stream:
-        if start.startswith(b"PK\3\4"):
-            values = stored.read_npz(stream, member, lambda shape: shape in ((count,), (count, 1), (count, classes)))
-        elif (plain := _plain_array(stream, start)) is not None:
-            values = plain
-        else:
+    path, member = stored.split(data)
+    values = stored.read_array(path, member, lambda shape: shape in ((count,), (count, 1), (count, classes)))
+    if values is None:
+        with stored.opened(path) as stream:
             table = Table(stream, 1)
-            chosen = _label_column(table, column)
-            columns = _data_columns(table) if chosen is None else [chosen]
+            chosen = table.label_column(column)
+            columns = table.data_columns if chosen is None else [chosen]
             if len(columns) > 1 and len(columns) not in (count, classes):
                 raise InputError(f"it has {len(columns)} columns; pick the labels with --label-column")
             values = np.array(list(table.numbers(columns)))
@@ -167,25 +157,6 @@ def _by_name(data: Any, features: tuple[str, ...] | None, size: int) -> object:
         raise InputError(f"the inputs: {error}") from None
 
 
-def _split(data: str | os.PathLike[str]) -> tuple[Path, str | None]:
-    """`data.npz:x_test` names one array of an archive."""
-    file, _, member = os.fspath(data).rpartition(":")
-    return (Path(file), member) if file.lower().endswith(".npz") else (Path(data), None)
-
-
-def _start(path: Path) -> bytes:
-    with stored.opened(path) as stream:
-        if not stream.seekable() or not path.is_file():
-            raise InputError("this is not a regular file; save the data to one first")
-        return stream.read(16)
-
-
-def _plain_array(stream: IO[bytes], start: bytes) -> Array | None:
-    if start.startswith(MAGIC_PREFIX):
-        return stored.read_npy(stream)
-    return stored.read_idx(stream) if stored.is_idx(start) else None
-
-
 def _from_images(path: Path, files: list[Path], model: Shape) -> Inputs:
     values = stored.gathered(images.read_images(files, math.prod(model)))
     return Inputs(str(path), values, white=int(np.iinfo(values.dtype).max))
@@ -201,12 +172,12 @@ def _from_table(
 ) -> Inputs:
     table = Table(stream, size)
     table.expect_header(named or ())
-    columns = _data_columns(table) if chosen is None else [_column(table, heading) for heading in chosen]
+    columns = table.data_columns if chosen is None else [*map(table.column, chosen)]
     if named and chosen is None and table.header and not all(map(str.isdigit, table.header[1:-1] or "-")):
         columns, chosen = matched(named, table.header, size), named
         if len(named) != size:
             raise InputError(f"the schema lists {len(named):,} columns, but the model takes {size:,} values")
-    label = _label_column(table, label_column)
+    label = table.label_column(label_column)
     if label_column is None and label in columns and len(columns) == size:
         # The model has room for this column. Only a heading that no feature would have says otherwise.
         label = label if chosen is None and label in table.columns_named("label", "labels") else None
@@ -232,21 +203,3 @@ def _from_table(
 def _last_column(values: Array) -> Array:
     whole = Inputs("", values)
     return np.concatenate([rows[:, -1].copy() for _, rows in whole.blocks(np.arange(len(values)))])
-
-
-def _data_columns(table: Table) -> list[int]:
-    """All but the row numbers that pandas and R write first."""
-    return list(range(0 in table.columns_named(*_ROW_HEADINGS), table.width))
-
-
-def _label_column(table: Table, name: str | None) -> int | None:
-    if name is not None:
-        return _column(table, name)
-    return next((found[0] for heading in LABEL_HEADINGS if (found := table.columns_named(heading))), None)
-
-
-def _column(table: Table, name: str) -> int:
-    if (column := table.column(name)) is None:
-        known = f"its columns are {', '.join(table.header[:12])}" if table.header else "it has no header"
-        raise InputError(f"no column is named {name!r}: {known}; give a heading, or a position from 0")
-    return column

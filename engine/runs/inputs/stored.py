@@ -3,6 +3,7 @@
 import gzip
 import math
 import mmap
+import os
 import struct
 import tempfile
 import tokenize
@@ -45,21 +46,36 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path}: cannot read it ({error.strerror or error}); check the path") from None
 
 
+def split(data: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """`data.npz:x_test` names one array of an archive."""
+    file, _, member = os.fspath(data).rpartition(":")
+    return (Path(file), member) if file.lower().endswith(".npz") else (Path(data), None)
+
+
+def start_of(path: Path) -> bytes:
+    """Enough of a file to tell its kind."""
+    with opened(path) as stream:
+        if not stream.seekable() or not path.is_file():
+            raise InputError("this is not a regular file; save the data to one first")
+        return stream.read(16)
+
+
 def is_idx(start: bytes) -> bool:
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _IDX_TYPES and start[3] > 0
 
 
-def read_idx(stream: IO[bytes]) -> Array:
-    _, kind, rank = struct.unpack(">HBB", stream.read(4))
-    shape = struct.unpack(f">{rank}I", stream.read(4 * rank))
-    return _body(stream, (shape, False, np.dtype(_IDX_TYPES[kind])))
+def read_array(path: Path, member: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Array | None:
+    """None if the file is of another kind. `member` or else `fits` picks among an archive's arrays."""
+    start = start_of(path)
+    with opened(path) as stream:
+        if start.startswith(b"PK\3\4"):
+            return _read_npz(stream, member, fits)
+        if start.startswith(npy.MAGIC_PREFIX):
+            return _body(stream, _npy_header(stream))
+        return _body(stream, _idx_header(stream)) if is_idx(start) else None
 
 
-def read_npy(stream: IO[bytes]) -> Array:
-    return _body(stream, _npy_header(stream))
-
-
-def read_npz(stream: IO[bytes], name: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Array:
+def _read_npz(stream: IO[bytes], name: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Array:
     """The array of that name or, without a name, the only one whose shape fits."""
     with zipfile.ZipFile(stream) as archive:
         shapes = {}
@@ -73,7 +89,7 @@ def read_npz(stream: IO[bytes], name: str | None, fits: Callable[[tuple[int, ...
             held = ", ".join(f"{key} {shape}" for key, shape in shapes.items())
             raise InputError(f"it holds the arrays {held}; pick one as FILE:{(chosen or [*shapes])[0]}")
         with archive.open(f"{chosen[0]}.npy") as file:
-            return read_npy(file)
+            return _body(file, _npy_header(file))
 
 
 def gathered(rows: Iterable[Array]) -> Array:
@@ -99,6 +115,11 @@ def release(array: Array) -> None:
 
 class _ReadOnlyMap(mmap.mmap):
     """Marks our own maps. Dropping the pages of a caller's copy-on-write map would undo their edits."""
+
+
+def _idx_header(stream: IO[bytes]) -> Header:
+    _, kind, rank = struct.unpack(">HBB", stream.read(4))
+    return struct.unpack(f">{rank}I", stream.read(4 * rank)), False, np.dtype(_IDX_TYPES[kind])
 
 
 def _npy_header(stream: IO[bytes]) -> Header:

@@ -15,8 +15,9 @@ from clearance.arrays import Vector
 from clearance.errors import InputError
 
 MAX_LINE_CHARACTERS = 2**26
-LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
 
+_LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
+_ROW_HEADINGS = ("", "unnamed: 0")
 _SAMPLE_LINES = 40
 _MISSING = ("na", "n/a", "#n/a", "null", "none", "?", "-")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -41,7 +42,7 @@ def read_rows(stream: IO[bytes], *, header_may_be_comment: bool = False) -> Iter
     )
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
+            cells = list(map(str.strip, cells))
             while cells and not cells[-1]:
                 cells.pop()
             if cells and not cells[0].lower().startswith("sep="):
@@ -114,14 +115,26 @@ class Table:
             raise InputError(f"line {headers[-1].line} has {count} headings for {self.width} columns; name them all")
         self.header = headers[-1].cells[: self.width] if headers else self.header
 
-    def column(self, name: str) -> int | None:
+    def column(self, name: str) -> int:
         """By its heading in any letter case or, failing that, by its position from 0 or from the end."""
         for spelling in (str, str.casefold):
             if spelling(name.strip()) in (headings := [spelling(heading) for heading in self.header or []]):
                 return headings.index(spelling(name.strip()))
         if re.fullmatch(r"-?\d+", name) and -self.width <= int(name) < self.width:
             return int(name) % self.width
-        return None
+        known = f"its columns are {', '.join(self.header[:12])}" if self.header else "it has no header"
+        raise InputError(f"no column is named {name!r}: {known}; give a heading, or a position from 0")
+
+    @property
+    def data_columns(self) -> list[int]:
+        """All but the row numbers that pandas and R write first."""
+        return list(range(0 in self.columns_named(*_ROW_HEADINGS), self.width))
+
+    def label_column(self, name: str | None) -> int | None:
+        """The one of this name or, with no name, one with a usual heading."""
+        if name is not None:
+            return self.column(name)
+        return next((found[0] for heading in _LABEL_HEADINGS if (found := self.columns_named(heading))), None)
 
     def columns_named(self, *names: str) -> list[int]:
         return [column for column, heading in enumerate(self.header or []) if heading.casefold() in names]
@@ -140,7 +153,7 @@ class Table:
             cells = [row.cells[column] for column in columns]
             has_points = has_points or "." in "".join(cells)
             try:
-                yield np.array(list(map(float, cells)))
+                yield np.array(cells, float)
             except ValueError:
                 yield np.array([self._number(row, column) for column in columns])
         if has_points and self._has_decimal_commas:
@@ -162,10 +175,10 @@ class Table:
 
 def _counts_columns(row: Row, following: Row) -> bool:
     """Whether a row is 0, 1, 2 and so on, as pandas heads columns that have no names."""
-    counted = [cell for cell in row.cells if cell.casefold() not in (*LABEL_HEADINGS, "")]
+    counted = [cell for cell in row.cells if cell.casefold() not in (*_LABEL_HEADINGS, "")]
     if counted != [str(position) for position in range(len(counted))]:
         return False
-    if len(counted) > 10 or not row.cells[0] or {*map(str.casefold, row.cells)} & {*LABEL_HEADINGS}:
+    if len(counted) > 10 or not row.cells[0] or {*map(str.casefold, row.cells)} & {*_LABEL_HEADINGS}:
         return True
     if len(counted) > 1 and counted == row.cells and all("." in cell for cell in following.cells):
         raise InputError(f"line {row.line} may be a header or an input; name the columns, or write 0.0 for 0")
