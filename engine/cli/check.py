@@ -7,8 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, echo
 
 from clearance.cli import exits
-from clearance.cli.shared import ArithmeticOption, JsonOption, OutputOption
-from clearance.cli.verify import NetworkOption, model_files
+from clearance.cli.shared import ArithmeticOption, JsonOption, NetworkOption, OutputOption, model_files
 from clearance.errors import CertificateError
 from clearance.records import FORMAT
 

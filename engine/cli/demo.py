@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json as json_format
+import json
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ _NETWORKS = {"natural.onnx": "trained normally", "pgd.onnx": "trained against at
 _SHADES = " .:-=+*#%@"
 
 
-def demo(json: JsonOption = False) -> None:
+def demo(as_json: JsonOption = False) -> None:
     """Find provably minimal distortions for ten digits, on two bundled networks."""
     from rich.console import Console
 
@@ -36,15 +36,15 @@ def demo(json: JsonOption = False) -> None:
         run = min_distortions(folder / name, digits, labels=labels, domain=(0, 1), jobs=1)
         log.info("%s", run.job.heading)
         records = list(run)
-        if json:
-            print(*(json_format.dumps({"model": name} | record.to_json()) for record in records), sep="\n")
+        if as_json:
+            print(*(json.dumps({"model": name} | record.to_json()) for record in records), sep="\n")
             continue
         console.print(f"\nThe smallest change that fools a network {training}\n", style="bold")
         console.print(_table(records))
         fooled = [record for record in records if record.upper]
         console.print(_witness(console, min(fooled, key=lambda record: abs(record.index - 3))))
         means.append(f"{at_least(run.summary.to_json()['lower']['mean'])} {training}")
-    if not json:
+    if not as_json:
         console.print(
             "\nNo change of less than `proved safe` per pixel alters the prediction. The witness changes "
             "each by at most `fooled at`, and fools the model in ONNX Runtime. `relaxed` is as far as the "

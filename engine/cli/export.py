@@ -6,8 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clearance.cli.shared import ArithmeticOption, OutputOption
-from clearance.cli.verify import NetworkOption, QueryArgument, model_files
+from clearance.cli.shared import ArithmeticOption, NetworkOption, OutputOption, QueryArgument, model_files
 from clearance.options import Encoding
 
 log = logging.getLogger(__name__)

@@ -1,20 +1,20 @@
 """`clearance inspect`."""
 
-import json as json_format
+import json
 
 from clearance.cli.shared import JsonOption, ModelArgument, OutputOption
 from clearance.display import aligned, printable
 from clearance.records import FORMAT, plain
 
 
-def inspect(model: ModelArgument, output: OutputOption = None, json: JsonOption = False) -> None:
+def inspect(model: ModelArgument, output: OutputOption = None, as_json: JsonOption = False) -> None:
     """Show a model's inputs, outputs, layers and neurons, and anything unsupported."""
     from clearance.network.describing import describe
 
     found = describe(model, output=output)
-    if json:
+    if as_json:
         values = {"format": FORMAT, **plain(found), "neurons": found.neurons}
-        print(json_format.dumps(values, default=lambda head: head.value))
+        print(json.dumps(values, default=lambda head: head.value))
         return
     facts = [("model", found.name), ("made by", f"{found.producer or 'unknown'}, opset {found.opset}")]
     for role, tensors in (("input", found.inputs), ("output", found.outputs)):

@@ -1,7 +1,7 @@
 """`clearance bounds`."""
 
+import json
 import logging
-from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from typer import Argument, Option
 from clearance.api.keywords import BoundsOptions
 from clearance.cli.keywords import with_options
 from clearance.cli.shared import JsonOption, ModelArgument
-from clearance.display import duration, printable
+from clearance.display import duration, explained, printable
 from clearance.records import Reason
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def bounds(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Write the ends and witnesses here, as ranges-INDEX.npz.")
     ] = None,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """What range can each output take, over a box or within a radius of each input?"""
     options = BoundsOptions(**keywords)
@@ -40,10 +40,10 @@ def bounds(
         if out:
             arrays = {name: part for name, part in vars(record).items() if isinstance(part, np.ndarray | tuple)}
             np.savez_compressed(out / f"ranges-{record.index}.npz", **arrays)  # type: ignore[arg-type]
-        if json:
-            print(dumps(record.to_json(), allow_nan=False), flush=True)
+        if as_json:
+            print(json.dumps(record.to_json(), allow_nan=False), flush=True)
         else:
-            status = f"{record.status} ({record.reason})" if record.reason else record.status
+            status = explained(record.status, record.reason)
             title = f"{f'input {record.index}' if inputs else 'box'}: {status}, {duration(record.seconds)}"
             print(title, *map(printable, str(record).splitlines()), sep="\n", flush=True)
         if record.reason is Reason.INTERRUPTED:

@@ -27,7 +27,7 @@ InputsArgument = Annotated[
 
 @with_options(RobustnessOptions)
 def distortion(
-    model: ModelArgument, inputs: InputsArgument, keywords: dict[str, Any], json: JsonOption = False
+    model: ModelArgument, inputs: InputsArgument, keywords: dict[str, Any], as_json: JsonOption = False
 ) -> None:
     """What is the smallest change that alters the prediction?"""
     options = RobustnessOptions(**keywords)
@@ -36,7 +36,7 @@ def distortion(
     from clearance.api.questions import DistortionJob
 
     job = DistortionJob(Problems(model, inputs, options), options)
-    show(start(job, options), partial(tables.distortion_lines, methods=job.settings.compare), json)
+    show(start(job, options), partial(tables.distortion_lines, methods=job.settings.compare), as_json)
 
 
 @with_options(CertifyOptions)
@@ -47,7 +47,7 @@ def certify(
     min_certified: Annotated[
         str | None, Option(metavar="SHARE", help="Exit with status 3 unless this share of the inputs is proved robust.")
     ] = None,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Which inputs keep their label within a radius?"""
     options = CertifyOptions(**keywords)
@@ -63,7 +63,7 @@ def certify(
     if required is not None and not job.problems.has_labels:
         raise InputError("--min-certified needs the true labels; give --labels or --label-column")
     run = start(job, options)
-    show(run, partial(tables.certification_lines, methods=job.settings.compare), json)
+    show(run, partial(tables.certification_lines, methods=job.settings.compare), as_json)
     if required is not None:
         robust, total = run.summary.counts[CertifyStatus.ROBUST], run.summary.counts.total()
         outcome = f"{robust:,} of {total:,} inputs are proved robust, and {min_certified} was required."
@@ -78,9 +78,9 @@ def batch(
         Path, Argument(metavar="INSTANCES.csv", help="Rows of onnx,vnnlib,timeout. Paths are relative to the file.")
     ],
     keywords: dict[str, Any],
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Verify every row of a list of instances."""
     from clearance.api.batch import verify_all
 
-    show(verify_all(instances, **keywords), tables.instance_lines, json)
+    show(verify_all(instances, **keywords), tables.instance_lines, as_json)

@@ -5,9 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from clearance.errors import InputError
 from clearance.options import Arithmetic, Encoding
 
 ModelArgument = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, which may be gzipped.")]
+QueryArgument = Annotated[Path, Argument(metavar="QUERY", help="A VNN-LIB 1.0 or 2.0 file, which may be gzipped.")]
+NetworkOption = Annotated[
+    list[str], Option("--network", metavar="[NAME=]FILE", help="An ONNX file. Give one for each declared network.")
+]
 OutputOption = Annotated[
     str | None, Option("--output", metavar="NAME", help="The tensor to take as the model's output.")
 ]
@@ -25,3 +30,18 @@ SeedOption = Annotated[int, Option("--seed", min=0, help="Seeds the attacks.")]
 TimeoutOption = Annotated[float | None, Option("--timeout", metavar="SECONDS", min=0, help="Wall-clock limit.")]
 JobsOption = Annotated[int | None, Option("--jobs", min=1, help="Cores to use. Default: all.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON Lines instead of a table.")]
+
+
+def model_files(arguments: list[str]) -> Path | dict[str, Path]:
+    """The files of `--network [NAME=]FILE`. A file whose own path holds `=` needs no name before it."""
+    if len(arguments) == 1 and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
+        return Path(arguments[0])
+    files = {}
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if not name or not path:
+            raise InputError(f"--network {argument}: with several networks, give each as NAME=FILE")
+        if name in files:
+            raise InputError(f"--network {argument}: {name} already has a model")
+        files[name] = Path(path)
+    return files

@@ -5,28 +5,25 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from clearance.cli.exits import GateNotMet
 from clearance.cli.shared import (
     ArithmeticOption,
     EncodingOption,
     JobsOption,
+    NetworkOption,
     NoAttackOption,
     OutputOption,
+    QueryArgument,
     SeedOption,
     SolverOption,
     TimeoutOption,
+    model_files,
 )
-from clearance.errors import InputError
 from clearance.records import Verdict
 
 log = logging.getLogger(__name__)
-
-QueryArgument = Annotated[Path, Argument(metavar="QUERY", help="A VNN-LIB 1.0 or 2.0 file, which may be gzipped.")]
-NetworkOption = Annotated[
-    list[str], Option("--network", metavar="[NAME=]FILE", help="An ONNX file. Give one for each declared network.")
-]
 
 
 class Required(StrEnum):
@@ -83,18 +80,3 @@ def verify(
         result.write_text("\n".join(lines) + "\n")
     if require and answer.verdict.value != require.value:
         raise GateNotMet(f"{require} was required, but the verdict is {answer.verdict}.")
-
-
-def model_files(arguments: list[str]) -> Path | dict[str, Path]:
-    """The files of `--network [NAME=]FILE`. A file whose own path holds `=` needs no name before it."""
-    if len(arguments) == 1 and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
-        return Path(arguments[0])
-    files = {}
-    for argument in arguments:
-        name, _, path = argument.partition("=")
-        if not name or not path:
-            raise InputError(f"--network {argument}: with several networks, give each as NAME=FILE")
-        if name in files:
-            raise InputError(f"--network {argument}: {name} already has a model")
-        files[name] = Path(path)
-    return files
