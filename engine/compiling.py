@@ -23,12 +23,13 @@ class _CompileClock(event.Listener):  # type: ignore[misc]
         self._depth = 0
         self._started = 0.0
         self._total = 0.0
+        self.outlook = "This happens once."
 
     def on_start(self, compilation: Any) -> None:
         if self._is_ours(compilation):
             if self._depth == 0:
                 if self._total == 0:
-                    log.info("Compiling kernels for this machine. This happens once.")
+                    log.info("Compiling kernels for this machine. %s", self.outlook)
                 self._started = time.monotonic()
             self._depth += 1
 
@@ -66,7 +67,8 @@ def kernel(*, fast: bool = False, **options: Any) -> Callable[[Function], Functi
         try:
             compiled.enable_caching()
         except RuntimeError:
-            log.debug("No writable cache folder for %s", function.__name__)
+            # Neither the package's folder nor the user's cache folder is writable.
+            _clock.outlook = "To keep them for the next run, set NUMBA_CACHE_DIR to a folder that you can write to."
         return cast(Function, compiled)
 
     return compile_lazily
