@@ -49,6 +49,8 @@ _BUILT_IN = (
     Backend("highs", "clearance.solvers.highs:solve", Feature.INTEGERS, Encoding.BIG_M),
     Backend("z3", "clearance.solvers.z3:solve", ~Feature.NONE, Encoding.RELUPLEX, exact=True),
 )
+# What `--solver` takes, beside the names that other packages offer.
+SOLVERS = ("auto", *(backend.name for backend in _BUILT_IN))
 
 
 def find_backend(name: str) -> Backend:
@@ -60,7 +62,7 @@ def find_backend(name: str) -> Backend:
 
     offered = entry_points(group=ENTRY_POINTS)
     if name not in offered.names:
-        known = ["auto", *(backend.name for backend in _BUILT_IN), *sorted(offered.names)]
+        known = [*SOLVERS, *sorted(offered.names)]
         raise InputError(f"there is no solver named {name!r}: choose from {', '.join(known)}")
     try:
         loaded = offered[name].load()

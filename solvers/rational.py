@@ -83,7 +83,7 @@ class Substituted:
         sizes = [Fraction(size) for size in np.maximum(abs(self.program.lower), abs(self.program.upper))]
         powers, rows = [math.frexp(size)[1] for size in sizes], []
         for entries, low, high in self.rows:
-            largest = max((abs(weight) * sizes[variable] for variable, weight in entries), default=0)
+            largest = max((abs(Fraction(weight)) * sizes[variable] for variable, weight in entries), default=0)
             power, kept, lost = math.frexp(largest)[1] - _BITS, [], Fraction(0)
             step = _power_of_two(power)
             for variable, weight in entries:

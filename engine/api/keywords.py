@@ -19,6 +19,7 @@ from clearance.api import parsing as parse
 from clearance.api.parsing import Selection
 from clearance.errors import InputError
 from clearance.options import Arithmetic, Channels, Encoding, Norm
+from clearance.solvers.backends import SOLVERS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -64,7 +65,7 @@ class RunOptions:
     """What every command that works through many cases takes."""
 
     output: Option[str, str | None] = Option(str, "NAME", "The tensor to take as the model's output.")
-    solver: Option[str, str] = Option(str, "auto|simplex|scip|highs|z3", "What decides the hard cases.", "auto")
+    solver: Option[str, str] = Option(str, "|".join(SOLVERS), "What decides the hard cases.", "auto")
     encoding: Option[str, Encoding | None] = Option(
         parse.word(Encoding), "|".join(Encoding), "How ReLUs are written. Default: the solver's own."
     )

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from clearance.errors import InputError
 from clearance.options import Arithmetic, Encoding
+from clearance.solvers.backends import SOLVERS
 
 ModelArgument = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, which may be gzipped.")]
 QueryArgument = Annotated[Path, Argument(metavar="QUERY", help="A VNN-LIB 1.0 or 2.0 file, which may be gzipped.")]
@@ -16,9 +17,7 @@ NetworkOption = Annotated[
 OutputOption = Annotated[
     str | None, Option("--output", metavar="NAME", help="The tensor to take as the model's output.")
 ]
-SolverOption = Annotated[
-    str, Option("--solver", metavar="auto|simplex|scip|highs|z3", help="What decides the hard cases.")
-]
+SolverOption = Annotated[str, Option("--solver", metavar="|".join(SOLVERS), help="What decides the hard cases.")]
 EncodingOption = Annotated[
     Encoding | None, Option("--encoding", help="How ReLUs are written for the solver. Default: its own.")
 ]

@@ -125,3 +125,13 @@ def test_a_script_needs_no_main_guard_even_in_a_worker(tmp_path):
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("True True\n", "")
+
+
+@pytest.mark.parametrize("command", ["verify", "distortion"])
+def test_help_lists_the_registered_solvers(command):
+    script = (
+        "from clearance.solvers import backends; backends.SOLVERS += ('new',); "
+        f"from clearance.cli import main; main(['{command}', '--help'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "auto|simplex|scip|highs|z3|new" in done.stdout
