@@ -1,12 +1,15 @@
 """The check on every load that the graph computes what the runtime computes."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
-from clearance.arrays import Matrix
+from clearance.arrays import Matrix, Vector
 from clearance.errors import ModelError
 from clearance.network.drafts import COEFFICIENT_ERROR
 from clearance.network.graph import Activation, Affine, Graph
 from clearance.network.heads import head_error
+from clearance.network.maps import LinearMap
 from clearance.network.model import Network, Port
 
 _SAMPLES = 4
@@ -16,79 +19,108 @@ _ILL_CONDITIONED = 0.02
 _SPREADS = 10
 _FLOOR = 1e-4
 
+# For some nodes: their values at a point, and how far from those the runtime may be.
+Expected = dict[int, tuple[Vector, Vector]]
+
 
 def check_against_runtime(network: Network) -> None:
-    """Raise a `ModelError` if they differ, at any of a few fixed points, by more than rounding explains."""
-    rng = np.random.default_rng(0)
-    size = network.graph.input_size
-    points = np.stack([rng.random(size), rng.normal(size=size)], axis=1).astype(np.float32).astype(float)
-    with np.errstate(all="ignore"):
-        values, allowed = _values_and_slack(network.graph, points, rng)
-        for column, point in enumerate(points.T):
-            results = network.run(point)
-            for port in network.outputs:
-                entries = np.s_[port.start : port.start + port.size, column]
-                _compare(network, port, results[port.name], values[port.node][entries], allowed[port.node][entries])
+    """Raise a `ModelError` if they differ, at either of two fixed points, by more than rounding explains."""
+    rng, graph = np.random.default_rng(0), network.graph
+    outputs = [port.node for port in network.outputs]
+    for point in np.array([rng.random(graph.input_size), rng.normal(size=graph.input_size)], np.float32).astype(float):
+        results = network.run(point)
+        with np.errstate(all="ignore"):
+            if _difference(network, results, _with_last_rounding(graph, point, outputs)) and (
+                found := _difference(network, results, _with_all_rounding(graph, point, outputs, rng))
+            ):
+                raise ModelError(
+                    f"{network.name}: as imported, {found}, so no proof would hold for the model; please report this"
+                )
 
 
-def _compare(network: Network, port: Port, theirs: Matrix, ours: Matrix, allowed: Matrix) -> None:
+def _difference(network: Network, results: Mapping[str, Matrix], expected: Expected) -> str | None:
+    for port in network.outputs:
+        ours, allowed = (part[port.start : port.start + port.size] for part in expected[port.node])
+        if found := _difference_at(port, results[port.name], ours, allowed):
+            return f"the output {port.name!r} has {found}"
+    return None
+
+
+def _difference_at(port: Port, theirs: Matrix, ours: Vector, allowed: Vector) -> str | None:
     if port.head:
         ours = port.head.apply(ours)
         relative, absolute = head_error(port.head, port.size)
         allowed = 2 * allowed.max() + relative * np.abs(ours) + absolute
     if theirs.shape != port.shape:
-        found = f"shape {port.shape}, where ONNX Runtime gives {theirs.shape}"
-    elif (wrong := np.isfinite(allowed) & ~(np.abs(theirs.ravel() - ours) <= allowed)).any():
-        found = f"{ours[wrong][0]:.7g}, where ONNX Runtime gives {theirs.ravel()[wrong][0]:.7g}"
-    else:
-        return
-    raise ModelError(
-        f"{network.name}: as imported, the output {port.name!r} has {found}, so no proof would hold for the "
-        "model; please report this"
-    )
+        return f"shape {port.shape}, where ONNX Runtime gives {theirs.shape}"
+    if (wrong := np.isfinite(allowed) & ~(np.abs(theirs.ravel() - ours) <= allowed)).any():
+        return f"{ours[wrong][0]:.7g}, where ONNX Runtime gives {theirs.ravel()[wrong][0]:.7g}"
+    return None
 
 
-def _values_and_slack(graph: Graph, points: Matrix, rng: np.random.Generator) -> tuple[list[Matrix], list[Matrix]]:
-    """Each node's values, and how far from them the runtime may be.
+def _with_last_rounding(graph: Graph, point: Vector, outputs: Sequence[int]) -> Expected:
+    """Allows only for each output's own error term. That nearly always suffices, at a tenth of the work."""
+    values, expected = graph.evaluate(point[:, None]), {}
+    for index in outputs:
+        node, value = graph.nodes[index], values[index][:, 0]
+        error: Vector = np.zeros(node.size)
+        if isinstance(node, Affine):
+            sizes = sum(_through_magnitudes(linear, abs(values[source])) for source, linear in node.terms)
+            _, error = _error_term(node, np.ravel(sizes) + abs(node.bias))
+        expected[index] = value, np.fmin(error, _FLOOR * abs(value).max())
+    return expected
+
+
+def _with_all_rounding(graph: Graph, point: Vector, outputs: Sequence[int], rng: np.random.Generator) -> Expected:
+    """Allows for every error term.
 
     Error terms pushed forward through |W| are never exceeded, but on a deep network they would let anything
     pass. So wherever the network is well-conditioned, a simulation of rounding narrows them.
     """
-    count = points.shape[1]
-    # The first `count` columns are exact. The other copies take random errors of the largest allowed size.
-    values, bounds = [np.tile(points, 1 + _SAMPLES)], [np.zeros_like(points)]
-    overflows = np.zeros(count, bool)
-    for node in graph.nodes[1:]:
+    last_readers = {source: index for index, node in enumerate(graph.nodes) for source in node.sources}
+    # The first column is exact. The others take random errors of the largest allowed size.
+    values: dict[int, Matrix] = {}
+    bounds: dict[int, Vector] = {}
+    found, is_tame, overflows = {}, True, False
+    for index, node in enumerate(graph.nodes):
         if isinstance(node, Activation):
             value = node.function(values[node.source])
-            argument, bound = values[node.source][:, :count], bounds[node.source]
+            argument, bound = values[node.source][:, 0], bounds[node.source]
             bound = node.function(argument + bound) - node.function(argument - bound)
-            bound += 4 * COEFFICIENT_ERROR * np.abs(value[:, :count])
+            bound += 4 * COEFFICIENT_ERROR * abs(value[:, 0])
         elif isinstance(node, Affine):
-            value = np.zeros((node.size, values[0].shape[1])) + node.bias[:, None]
-            carried = np.zeros((node.size, 2 * count))
+            value = node.bias[:, None] + sum(linear.apply(values[source]) for source, linear in node.terms)
+            magnitude, bound = abs(node.bias), np.zeros(node.size)
             for source, linear in node.terms:
-                value += linear.apply(values[source])
-                both = np.hstack([np.abs(values[source][:, :count]), bounds[source]])
-                carried += linear.with_weights(np.abs(linear.weights)).apply(both)
-            magnitude, bound = carried[:, :count] + np.abs(node.bias)[:, None], carried[:, count:]
-            ours = COEFFICIENT_ERROR * (2 + sum(linear.fan_in for _, linear in node.terms))
-            relative = np.reshape(node.rounding.relative + node.approximation.relative + ours, (-1, 1))
-            error = relative * magnitude + np.reshape(node.rounding.absolute + node.approximation.absolute, (-1, 1))
-            overflows |= ~(magnitude < node.rounding.overflow).all(axis=0)
-            value[:, count:] += np.tile(error, _SAMPLES) * rng.uniform(-1, 1, (node.size, count * _SAMPLES))
+                carried = _through_magnitudes(linear, np.column_stack([abs(values[source][:, 0]), bounds[source]]))
+                magnitude, bound = magnitude + carried[:, 0], bound + carried[:, 1]
+            relative, error = _error_term(node, magnitude)
+            overflows |= not (magnitude < node.rounding.overflow).all()
+            value[:, 1:] += error[:, None] * rng.uniform(-1, 1, (node.size, _SAMPLES))
             bound = bound * (1 + relative) + error
-        values.append(value)
-        bounds.append(bound)
+        else:
+            value, bound = np.tile(point[:, None], 1 + _SAMPLES), np.zeros(node.size)
+        values[index], bounds[index] = value, bound
+        spread, size = abs(value - value[:, :1]).max(), abs(value[:, 0]).max()
+        is_tame &= spread <= _ILL_CONDITIONED * size
+        if index in outputs:
+            found[index] = value[:, 0], bound, np.fmin(bound, _SPREADS * spread + _FLOOR * size)
+        for source in node.sources:
+            if last_readers[source] == index:
+                del values[source], bounds[source]
+    return {
+        index: (exact, np.where(overflows, np.inf, narrow if is_tame else wide))
+        for index, (exact, wide, narrow) in found.items()
+    }
 
-    exact = [value[:, :count] for value in values]
-    spreads = [
-        np.abs(value[:, count:] - np.tile(centre, _SAMPLES)).reshape(-1, count).max(axis=0)
-        for value, centre in zip(values, exact, strict=True)
-    ]
-    sizes = [np.abs(centre).max(axis=0) for centre in exact]
-    is_tame = np.all([spread <= _ILL_CONDITIONED * size for spread, size in zip(spreads, sizes, strict=True)], axis=0)
-    return exact, [
-        np.where(overflows, np.inf, np.where(is_tame, np.fmin(bound, _SPREADS * spread + _FLOOR * size), bound))
-        for bound, spread, size in zip(bounds, spreads, sizes, strict=True)
-    ]
+
+def _through_magnitudes(linear: LinearMap, columns: Matrix) -> Matrix:
+    """|W| times the columns. `linear.absolute` would keep a second copy of the weights."""
+    return linear.with_weights(abs(linear.weights)).apply(columns)
+
+
+def _error_term(node: Affine, magnitude: Vector) -> tuple[Vector | float, Vector]:
+    """The node's relative error, our own rounding included, and its whole error where |W| |x| + |b| is this."""
+    ours = COEFFICIENT_ERROR * (2 + sum(linear.fan_in for _, linear in node.terms))
+    relative = node.rounding.relative + node.approximation.relative + ours
+    return relative, relative * magnitude + node.rounding.absolute + node.approximation.absolute

@@ -18,7 +18,6 @@ from clearance.network.reading import Source, read_model
 
 SUPPORTED_OPERATORS: tuple[str, ...] = tuple(sorted({"Constant", *(name for _, name in OPERATORS)}))
 SUPPORTED_OPSETS: tuple[int, int] = (OPSETS[0], OPSETS[-1])
-SUPPORTED_ELEMENT_TYPES: tuple[str, ...] = ("float32", "float64")
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,11 @@ _SAFETY = 1 + 2.0**-20
 _SMALL_MATRIX = 4096
 _SMALL_CONVOLUTION = 1024
 _SPARSITY = 12
+# A large matrix is measured in blocks of this size, whose temporary arrays stay in the cache.
+_CACHED_WEIGHTS = 2**15
 
 Term = tuple[int, LinearMap]
-Measure = Callable[[Matrix], ArrayLike]
+Measure = Callable[[Matrix], Matrix | Mask]
 
 
 @dataclass(eq=False)
@@ -98,12 +100,12 @@ def _compact(values: Vector) -> Vector | float:
 
 def row_sums(linear: LinearMap, measure: Measure) -> Vector:
     """Each row's sum of `measure` over its weights, counting those that meet a convolution's padding."""
-    entries = np.asarray(measure(linear.weights), float)
+    if isinstance(linear, Dense):
+        blocks = np.array_split(linear.weights, linear.weights.size // _CACHED_WEIGHTS + 1)
+        return np.concatenate([np.sum(measure(block), axis=1, dtype=float) for block in blocks])
     if isinstance(linear, Convolution):
-        return np.repeat(entries.sum(axis=(1, 2)).ravel(), len(linear.table))
-    if isinstance(linear, Sparse):
-        return np.asarray(linear.with_weights(entries).matrix.sum(axis=1))
-    return np.asarray(entries.sum(axis=1))
+        return np.repeat(np.sum(measure(linear.weights), axis=(1, 2), dtype=float).ravel(), len(linear.table))
+    return np.asarray(linear.with_weights(np.asarray(measure(linear.weights), float)).to_sparse().sum(axis=1))
 
 
 def cheapest(linear: LinearMap) -> LinearMap:

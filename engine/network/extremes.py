@@ -31,8 +31,8 @@ def allow_for_extremes(drafts: Mapping[int, Draft], uses: Mapping[int, int], dty
     sizes = {source: linear.shape[1] for draft in drafts.values() for source, linear in draft.terms}
     for index, draft in drafts.items():
         fed = {source: runs[source] for source, _ in draft.terms if source in runs and uses[source] == 1}
-        weights = [abs(linear.weights) for _, linear in draft.terms]
-        least = min((float(each.min(initial=1, where=each > 0)) for each in weights), default=1.0)
+        weights = [linear.weights for _, linear in draft.terms]
+        least = min((float(abs(each).min(initial=1, where=each != 0)) for each in weights), default=1.0)
         most = float((sum(row_sums(m, np.abs) for _, m in draft.terms) + abs(draft.bias)).max(initial=1))
         runs[index] = run = _Run(
             least * min((each.least for each in fed.values()), default=1.0),
@@ -41,8 +41,7 @@ def allow_for_extremes(drafts: Mapping[int, Draft], uses: Mapping[int, int], dty
                 *(each.operands for each in fed.values())
             ),
         )
-        scales = any(((each != 0) & (each != 1)).any() for each in weights)
-        if not (draft.joins and scales and (fed or draft.inexact)):
+        if not (draft.joins and (fed or draft.inexact) and any(np.any((w != 0) & (abs(w) != 1)) for w in weights)):
             continue
         if run.most >= float(info.max) / 2:
             draft.overflow = 0.0

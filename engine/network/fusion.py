@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from clearance.network.drafts import (
     unit_roundoff,
 )
 from clearance.network.extremes import allow_for_extremes
-from clearance.network.graph import Activation, Graph, Input, Node
+from clearance.network.graph import Activation, Graph, Input, Node, renumbered
 from clearance.network.maps import Convolution, Dense, LinearMap, Sparse
 
 # Merging divides the overflow threshold by the scale, so a smaller scale keeps its own node.
@@ -77,23 +77,25 @@ def finish(nodes: list[Pending], outputs: Collection[int], dtype: np.dtype[Any])
     positions = {index: position for position, index in enumerate(live_nodes(nodes, outputs))}
     # The runtime may merge what we kept apart. Then the later operands join the earlier sum's accumulator,
     # and the earlier weights are rounded again.
-    chains: dict[int, list[Draft]] = {}
+    joined_into: dict[int, int] = {}
     for index in positions:
         if isinstance(draft := nodes[index], Draft) and draft.joins:
             feeders = {source: feeder for source in sources(draft) if (feeder := only_feeds(source))}
-            chains[index] = [d for source, feeder in feeders.items() for d in (feeder, *chains.pop(source, ()))]
             draft.relative += sum(feeder.relative.max() for feeder in feeders.values())
-            for earlier in chains[index]:
-                earlier.relative += FOLDING_ROUNDINGS * roundoff * (earlier.rounds or _is_product(earlier))
+            joined_into |= dict.fromkeys(feeders, index)
+    foldings = Counter[int]()
+    for index, reader in reversed(joined_into.items()):
+        foldings[index], earlier = foldings[reader] + 1, nodes[index]
+        assert isinstance(earlier, Draft)
+        earlier.relative += foldings[index] * FOLDING_ROUNDINGS * roundoff * (earlier.rounds or _is_product(earlier))
 
     finished: list[Node] = []
     for index in positions:
         node = nodes[index]
         assert not isinstance(node, Opaque)
-        if isinstance(node, Draft):
-            finished.append(node.finished(positions, nodes[0].size))
-        else:
-            finished.append(replace(node, source=positions[node.source]) if isinstance(node, Activation) else node)
+        finished.append(
+            node.finished(positions, nodes[0].size) if isinstance(node, Draft) else renumbered(node, positions)
+        )
     return Graph(tuple(finished)), positions
 
 

@@ -1,7 +1,7 @@
 """The passive graph that every analysis walks: affine maps and element-wise functions of flat vectors."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,6 +33,10 @@ class Input:
 
     size: int
 
+    @property
+    def sources(self) -> set[int]:
+        return set()
+
 
 @dataclass(frozen=True, eq=False)
 class Affine:
@@ -48,6 +52,10 @@ class Affine:
     @property
     def size(self) -> int:
         return len(self.bias)
+
+    @property
+    def sources(self) -> set[int]:
+        return {source for source, _ in self.terms}
 
     def size_within_ball(self, centre: Vector, radius: float, power: int) -> Vector:
         """At least |W| |x| + |b| while the inputs stay in a ball, or infinite if it reads other nodes.
@@ -75,8 +83,19 @@ class Activation:
     size: int
     name: str = ""
 
+    @property
+    def sources(self) -> set[int]:
+        return {self.source}
+
 
 Node = Input | Affine | Activation
+
+
+def renumbered(node: Node, positions: Sequence[int] | Mapping[int, int]) -> Node:
+    """The node for a graph in which each of its sources has moved to `positions[source]`."""
+    if isinstance(node, Affine):
+        return replace(node, terms=tuple((positions[source], linear) for source, linear in node.terms))
+    return replace(node, source=positions[node.source]) if isinstance(node, Activation) else node
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,10 +202,5 @@ class Graph:
 
     def after(self, *nodes: Node) -> "Graph":
         """This graph applied to the last of these nodes, the first of which is the new input."""
-        shift, moved = len(nodes) - 1, list(nodes)
-        for node in self.nodes:
-            if isinstance(node, Affine):
-                moved.append(replace(node, terms=tuple((at + shift, linear) for at, linear in node.terms)))
-            elif isinstance(node, Activation):
-                moved.append(replace(node, source=node.source + shift))
-        return Graph(tuple(moved))
+        positions = range(len(nodes) - 1, len(nodes) + len(self.nodes))
+        return Graph((*nodes, *(renumbered(node, positions) for node in self.nodes[1:])))

@@ -22,7 +22,10 @@ def load(source: Source, *, output: str | None = None) -> Network:
 
     `output` names the one tensor to treat as the output. It may be a hidden one.
     """
-    return _import(read_model(source), None if output is None else [output])
+    network = _import(read_model(source), None if output is None else [output])
+    # Only now, when the memory of the file and of its lowering is free again.
+    check_against_runtime(network)
+    return network
 
 
 def expose(network: Network, names: Iterable[str]) -> Network:
@@ -31,7 +34,9 @@ def expose(network: Network, names: Iterable[str]) -> Network:
     if len(wanted) == len(network.outputs):
         return network
     file = ModelFile(network.name, network.digest, onnx.load_model_from_string(network.runtime.content))
-    return _import(file, wanted, set(wanted) - {port.name for port in network.outputs if port.head})
+    exposed = _import(file, wanted, set(wanted) - {port.name for port in network.outputs if port.head})
+    check_against_runtime(exposed)
+    return exposed
 
 
 def _import(file: ModelFile, names: Sequence[str] | None, plain: Collection[str] = ()) -> Network:
@@ -46,9 +51,7 @@ def _import(file: ModelFile, names: Sequence[str] | None, plain: Collection[str]
     graph, outputs = finished
     arithmetic = Arithmetic(lowering.coarsest_type.name)
     runtime = Runtime.of(file.name, file.model)
-    network = Network(file.name, file.digest, graph, lowering.inputs, outputs, arithmetic, runtime)
-    check_against_runtime(network)
-    return network
+    return Network(file.name, file.digest, graph, lowering.inputs, outputs, arithmetic, runtime)
 
 
 def _declare(graph: onnx.GraphProto, names: Sequence[str]) -> None:

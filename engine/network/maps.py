@@ -134,7 +134,7 @@ class Convolution(LinearMap):
         self.shape = (groups * outputs * len(table), groups * inputs * input_positions)
 
     def apply(self, columns: Matrix) -> Matrix:
-        columns = np.require(columns, requirements="CW")
+        columns = np.require(columns, requirements=["C", "W"])
         result = np.zeros((self.shape[0], columns.shape[1]), columns.dtype)
         live, batch = _nonzero_rows(columns), columns.shape[1]
         if np.count_nonzero(live) * max(batch, _PICKING_COST) < len(live) * (batch - 1):

@@ -1,5 +1,6 @@
 """A loaded model: its graph, its named tensors, and the original file to replay witnesses on."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
@@ -45,7 +46,7 @@ class Port:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -159,8 +159,10 @@ def test_the_size_limit_applies_after_decompression(monkeypatch, external):
     assert "larger than the limit" in refusal(external[0])
 
 
-def test_a_graph_that_differs_from_the_runtime_is_caught():
-    network = load(random_mlp(0, [50] + [100] * 9 + [10]))
+@pytest.mark.parametrize("last", [-1, -2], ids=["scores", "relu"])
+def test_a_graph_that_differs_from_the_runtime_is_caught(last):
+    source = random_mlp(0, [50] + [100] * 9 + [10])
+    network = load(source, output=source.graph.node[last].output[0])
     nodes = list(network.graph.nodes)
     nodes[1] = replace(nodes[1], bias=-nodes[1].bias)
     with pytest.raises(ModelError, match="ONNX Runtime gives"):

@@ -1,16 +1,11 @@
-"""How each ONNX operator becomes affine maps and activations. A new one is one function in one file."""
+"""How each ONNX operator becomes affine maps and activations. A new one is one function in any file here."""
 
-from clearance.network.operators import (  # noqa: F401
-    convolution,
-    elementwise,
-    moving,
-    piecewise,
-    pooling,
-    products,
-    resizing,
-    smooth,
-    tabular,
-)
+import importlib
+import pkgutil
+
 from clearance.network.operators.registry import OPERATORS, Call
 
 __all__ = ["OPERATORS", "Call"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -51,9 +51,9 @@ def product(builder: Builder, left: Value, right: Value) -> Tensor:
     if left.shape[-1] != right.shape[-2]:
         raise UnsupportedError(f"the shapes {left.shape} and {right.shape} cannot be multiplied")
     if isinstance(left, Tensor) and not isinstance(right, Tensor):
-        return _times(builder, left, right.astype(float))
+        return _times(builder, left, right)
     if isinstance(right, Tensor) and not isinstance(left, Tensor):
-        result = _times(builder, right.at(right.slots.mT), left.mT.astype(float))
+        result = _times(builder, right.at(right.slots.mT), left.mT)
         return result.at(result.slots.mT)
     raise UnsupportedError("both factors depend on the input")
 
@@ -67,12 +67,15 @@ def _times(builder: Builder, x: Tensor, weights: Matrix) -> Tensor:
     if x.slots.size != inner or weights.size != inner * outputs:
         check_size((*shape, inner), MAX_WEIGHTS)
         windows = np.broadcast_to(x.slots[..., None, :], (*shape, inner))
-        return builder.window_sums(x.at(windows), weights.mT[..., None, :, :], errors)
+        return builder.window_sums(x.at(windows), weights.mT[..., None, :, :].astype(float), errors)
     nodes, entries = locate(x.slots.ravel())
-    terms: list[Term] = []
+    rows, terms = weights.reshape(inner, outputs).T, list[Term]()
     for node in map(int, np.unique(nodes[nodes >= 0])):
-        check_size((outputs, builder.nodes[node].size), MAX_WEIGHTS)
-        matrix = np.zeros((builder.nodes[node].size, outputs))
-        matrix[entries[nodes == node]] = weights.reshape(inner, outputs)[nodes == node]
-        terms.append((node, cheapest(Dense(np.ascontiguousarray(matrix.T)))))
+        check_size((outputs, size := builder.nodes[node].size), MAX_WEIGHTS)
+        # For each entry of the node, the column of weights that it meets, or -1.
+        columns = np.full(size, -1)
+        columns[entries[nodes == node]] = np.flatnonzero(nodes == node)
+        matrix = rows.take(columns, axis=1)
+        matrix[:, columns < 0] = 0
+        terms.append((node, cheapest(Dense(matrix))))
     return x.at(builder.affine(terms, outputs, x.dtype, errors).reshape(shape))
