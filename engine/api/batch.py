@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -49,6 +48,10 @@ class _Case:
     # The query's file, for a worker that cannot see the disk.
     query: bytes | None
 
+    def failed(self) -> Instance:
+        row = self.row
+        return Instance(index=self.index, onnx=row.onnx, vnnlib=row.vnnlib, verdict=Verdict.ERROR, seconds=0.0)
+
 
 @dataclass(frozen=True, eq=False)
 class _Satisfiable(Question[Instance]):
@@ -62,9 +65,7 @@ class _Satisfiable(Question[Instance]):
 
     def answer(self, case: _Case, seconds: float, threads: int, earlier: Instance | None) -> Instance:
         deadline = Deadline(finite_or_none(seconds))
-        record = Instance(
-            index=case.index, onnx=case.row.onnx, vnnlib=case.row.vnnlib, verdict=Verdict.ERROR, seconds=0.0
-        )
+        record = case.failed()
         try:
             record = self._verified(case, record, threads, deadline)
         except ClearanceError as error:
@@ -72,16 +73,8 @@ class _Satisfiable(Question[Instance]):
         return replace(record, seconds=deadline.elapsed + (earlier.seconds if earlier else 0))
 
     def crashed(self, case: _Case) -> Instance:
-        row, note = case.row, "the process that worked on it died, perhaps for want of memory"
-        return Instance(
-            index=case.index,
-            onnx=row.onnx,
-            vnnlib=row.vnnlib,
-            verdict=Verdict.ERROR,
-            reason=Reason.CRASH,
-            note=note,
-            seconds=0.0,
-        )
+        note = "the process that worked on it died, perhaps for want of memory"
+        return replace(case.failed(), reason=Reason.CRASH, note=note)
 
     def loaded(self, name: str) -> Network | str:
         try:
@@ -93,12 +86,7 @@ class _Satisfiable(Question[Instance]):
         if deadline.expired:
             return replace(record, verdict=Verdict.TIMED_OUT, reason=Reason.TIMEOUT, finished=False)
         networks = {name: self._network(file) for name, file in case.row.models.items()}
-        if case.query is None:
-            property = read(located(self.folder, case.row.vnnlib))
-        else:
-            with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, Path(case.row.vnnlib).name)).write_bytes(case.query)
-                property = read(path)
+        property = read(located(self.folder, case.row.vnnlib), case.query)
         compiler = prepare(networks.get("", networks), property, self.arithmetic)
         answer = solve(compiler, replace(self.search, threads=threads), deadline, self.certificates)
         inputs = [tensor.name for network in property.networks for tensor in network.inputs]

@@ -7,7 +7,7 @@ import numpy as np
 
 from clearance.arrays import Indices
 from clearance.errors import QueryError
-from clearance.network.graph import Activation, Affine, Input, Node
+from clearance.network.graph import Activation, Affine, Input, Node, renumbered
 from clearance.network.maps import Sparse
 from clearance.network.model import Network, Port
 from clearance.options import Arithmetic
@@ -121,11 +121,7 @@ class JoinedGraph(GrowingGraph):
         else:
             positions = [self.add(Affine(((0, Sparse.selecting(columns, width)),), np.zeros(len(columns))))]
         for node in network.graph.nodes[1:]:
-            if isinstance(node, Affine):
-                node = replace(node, terms=tuple((positions[at], linear) for at, linear in node.terms))
-            elif isinstance(node, Activation):
-                node = replace(node, source=positions[node.source])
-            positions.append(self.add(node))
+            positions.append(self.add(renumbered(node, positions)))
         return positions
 
 

@@ -28,18 +28,11 @@ from clearance.query.thresholds import Heads
 _MAX_STRICT_BOUNDS = 32
 
 
-def compile_property(
-    networks: Network | Mapping[str, Network], property: Property, arithmetic: Arithmetic | str | None = None
-) -> list[Query]:
-    """Queries of which one is satisfiable exactly if the property is: none if it admits no input at all.
-
-    The arithmetic defaults to the type that a file declares, and for Python variables to the model's.
-    """
-    return list(Compiler(networks, property, arithmetic).queries())
-
-
 class Compiler:
-    """A property matched with its models, and the arithmetic that its queries are in."""
+    """A property matched with its models, and the arithmetic that its queries are in.
+
+    That defaults to the type that a file declares, and for Python variables to the model's.
+    """
 
     def __init__(
         self, networks: Network | Mapping[str, Network], property: Property, arithmetic: Arithmetic | str | None = None
@@ -59,6 +52,7 @@ class Compiler:
         self._is_cast = not self._exact and any(tensor.element_type == REAL for tensor in inputs)
 
     def queries(self) -> Iterator[Query]:
+        """One of them is satisfiable exactly if the property is. There are none if it admits no input."""
         try:
             for case in split(self.property.condition, self.binding.first_slots):
                 if query := self._query(case):

@@ -9,21 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clearance.arrays import Indices, Matrix, Vector
-from clearance.network.graph import Activation, Affine, Graph
+from clearance.arrays import Indices, Vector
+from clearance.network.graph import Graph
 from clearance.query.binding import Binding
 from clearance.query.box import Box
 from clearance.query.floats import nearest
-from clearance.query.formula import All, Atom, Formula
+from clearance.query.formula import Formula
 from clearance.query.judging import holds
 from clearance.query.property import REAL, Condition
 from clearance.query.query import Witness
+from clearance.query.reals import meets_over_reals
 from clearance.query.rows import Row
 
-# Float64 evaluation of the graph is trusted to this share of an atom's magnitude.
-_NOISE = 2.0**-40
-# Up to this size, a graph on which float64 may do worse than that is evaluated in rationals instead.
-_MAX_EXACT_WEIGHTS = 100_000
 # Sums of values with few bits are exact, so equalities that a full-length point misses may hold there.
 _COARSE_BITS = (16, 8)
 
@@ -102,7 +99,7 @@ class Replay:
             values |= {name: result.tolist() for name, result in results.items()}
             if not (holds(self.remainder, values) and holds(self.binding.property.condition, values)):
                 return None
-        if self.over_reals and not _meets(*self.over_reals, shown):
+        if self.over_reals and not meets_over_reals(*self.over_reals, shown):
             return None
         return Witness(shown, self._tensors(shown, results, bool(reals)), self._note(reals))
 
@@ -176,56 +173,3 @@ class Replay:
                 lead = weights.pop(pivot := max(free, key=lambda column: widths[column]))
                 pivots.append((pivot, {c: -weight / lead for c, weight in weights.items()}, -constant / lead))
         return pivots
-
-
-def _meets(graph: Graph, formula: Formula, point: Vector) -> bool:
-    """Whether the graph meets the formula in float64, where a tie within its noise counts as equality."""
-    values, atoms = graph.evaluate(point[:, None]), graph.nodes[-2]
-    assert isinstance(atoms, Affine)
-    sizes = sum(linear.absolute.apply(np.abs(values[source])) for source, linear in atoms.terms)
-    noise = _NOISE * (np.ravel(sizes) + np.abs(atoms.bias))
-    results = values[-1][:, 0]
-    if _is_small(graph) and np.any(_drift(graph, values) > np.maximum(noise, abs(results) - noise)):
-        results = _exact_values(graph, point)
-
-    def meets(part: Formula) -> bool:
-        if isinstance(part, Atom):
-            value = results[part.index]
-            return bool(value < -noise[part.index] if part.strict else value <= noise[part.index])
-        return (all if isinstance(part, All) else any)(map(meets, part.parts))
-
-    return meets(formula)
-
-
-def _is_small(graph: Graph) -> bool:
-    maps = (linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms)
-    return graph.is_piecewise_linear and sum(m.shape[0] * m.fan_in for m in maps) <= _MAX_EXACT_WEIGHTS
-
-
-def _drift(graph: Graph, values: list[Matrix]) -> Vector:
-    """How far float64 may have moved the atoms. Where a sum cancels, that is more than their own size."""
-    drifts = [np.zeros_like(values[0])]
-    for node in graph.nodes[1:]:
-        if isinstance(node, Affine):
-            share = 2.0**-52 * (1 + sum(linear.fan_in for _, linear in node.terms))
-            parts = (m.absolute.apply(drifts[at] + share * abs(values[at])) for at, m in node.terms)
-            drifts.append(sum(parts, share * abs(node.bias[:, None])))
-        elif isinstance(node, Activation):
-            drifts.append(drifts[node.source])
-    return drifts[-1][:, 0]
-
-
-def _exact_values(graph: Graph, point: Vector) -> Vector:
-    """The atoms, computed in rationals and rounded last."""
-    values = [np.array([*map(Fraction, point.tolist())])]
-    for node in graph.nodes[1:]:
-        if isinstance(node, Affine):
-            total = np.array([*map(Fraction, node.bias.tolist())])
-            for source, linear in node.terms:
-                entries = linear.to_sparse().tocoo()
-                weights = np.array([*map(Fraction, entries.data.tolist())], object)
-                np.add.at(total, entries.row, weights * values[source][entries.col])
-            values.append(total)
-        elif isinstance(node, Activation):
-            values.append(node.function(values[node.source]))
-    return np.array([nearest(Fraction(value)) for value in values[-1]])

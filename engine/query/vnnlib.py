@@ -1,6 +1,7 @@
 """Reads VNN-LIB 1.0 and 2.0."""
 
 import gzip
+import io
 import math
 import os
 import re
@@ -50,12 +51,12 @@ _FLAT_NAME = re.compile(r"([XY])_([0-9]{1,9})")
 _NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
-def read(path: str | os.PathLike[str]) -> Property:
-    """The property in a VNN-LIB file, which may be gzipped."""
+def read(path: str | os.PathLike[str], content: bytes | None = None) -> Property:
+    """The property in a VNN-LIB file, which may be gzipped. With `content`, the path only names it."""
     try:
-        with Path(path).open("rb") as file:
-            opener: Any = gzip.open if file.peek(2).startswith(b"\x1f\x8b") else None
-            data = (opener(file) if opener else file).read(MAX_CHARACTERS + 1)
+        with Path(path).open("rb") if content is None else io.BufferedReader(io.BytesIO(content)) as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            data = stream.read(MAX_CHARACTERS + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise QueryError(f"{path}: cannot read the query: {getattr(error, 'strerror', 0) or error}") from None
     if len(data) > MAX_CHARACTERS:

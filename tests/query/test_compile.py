@@ -9,7 +9,7 @@ import pytest
 from clearance import load, variables
 from clearance.errors import QueryError
 from clearance.network.graph import EXACT
-from clearance.query.compile import compile_property
+from clearance.query.compile import Compiler
 from clearance.query.formula import All, Atom
 from clearance.query.vnnlib import parse, read
 from clearance.query.writing import to_vnnlib
@@ -18,6 +18,10 @@ from support.models import mlp, model, node, random_mlp
 from support.queries import stated
 
 RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def compile_property(*arguments, **options):
+    return list(Compiler(*arguments, **options).queries())
 
 
 @cache

@@ -146,3 +146,11 @@ def test_rounding_just_beside_a_tie(low, side):
     assert nearest(value, "float32") == (high if side > 0 else low)
     below, above = neighbours(value)
     assert below < value < above == np.nextafter(below, np.inf)
+
+
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+def test_content_sent_to_a_worker_is_read_under_its_own_name(packed):
+    text = "(declare-const X_0 Real) (assert (<= X_0 1))"
+    assert read("absent.vnnlib", packed(text.encode())) == parse(text)
+    with pytest.raises(QueryError, match=r"^absent\.vnnlib, line 1"):
+        read("absent.vnnlib", packed(b"(assert"))

@@ -24,7 +24,7 @@ from clearance.proof.recording import Recorder
 from clearance.proof.steps import decode
 from clearance.proof.trace import ROOT, Trace
 from clearance.proof.tree import replay
-from clearance.query.compile import compile_property
+from clearance.query.compile import Compiler
 from clearance.query.formula import All, AnyOf, Atom, shortfall
 from clearance.query.query import Query, Witness, with_atoms
 from clearance.query.region import Ball, Region
@@ -273,7 +273,7 @@ def test_owned_columns_get_the_bounds_of_separate_ones(seed):
 def test_acas_xu(network, number, expected, attacking):
     folder = DATA / "vnncomp" / "acasxu"
     model = load(folder / "onnx" / f"ACASXU_run2a_{network}_batch_2000.onnx")
-    for query in compile_property(model, read(folder / "vnnlib" / f"prop_{number}.vnnlib")):
+    for query in Compiler(model, read(folder / "vnnlib" / f"prop_{number}.vnnlib")).queries():
         assert decide(query, SearchOptions(attack=attacking, threads=2), Deadline(60)).verdict is expected
 
 
