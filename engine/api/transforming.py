@@ -16,7 +16,7 @@ from clearance.query.transforms.base import Layered
 from clearance.query.transforms.canvas import Canvas, grid, layout
 
 # The options that every transform, or each that is not made of layers, needs at their defaults.
-_FOR_PIXELS = ("schema", "norm", "features", "schema")
+_FOR_PIXELS = ("schema", "norm", "features")
 _FOR_LAYERS = ("method", "masking", "solver", "encoding", "relax_layers", "certificates")
 
 

@@ -10,10 +10,12 @@ import onnxruntime
 import pytest
 
 import clearance
+from clearance.deadline import OutOfTime
 from clearance.errors import CertificateError, InputError
 from clearance.proof import archive
 from clearance.proof.models import ONLY
 from clearance.query.transforms import TRANSFORMS
+from clearance.query.transforms.base import Hinge, Layered
 from clearance.runs.results import Results
 from support.classifiers import saved
 from support.commands import run
@@ -97,6 +99,40 @@ def test_pieces_for_large_models_agree_with_the_single_search(name, monkeypatch)
     pieces = clearance.min_distortion(CNN, IMAGES[0], transform=name, compare="none", attack=False)
     assert (pieces.status, pieces.lower) == (whole.status, pytest.approx(whole.lower, rel=2e-3))
     assert clearance.certify(CNN, IMAGES[0], transform=name, radius=min(whole.lower, 3)).status == "robust"
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (15, 16), (37, 63), (68, 68)])
+def test_occlusions_proved_in_groups_leave_out_no_place(corner):
+    # Only a square over all four of these pixels flips the label.
+    image, weights = np.ones((1, 70, 70), np.float32), np.zeros((2, 70, 70))
+    weights[0, corner[0] : corner[0] + 2, corner[1] : corner[1] + 2] = 1
+    network = reading(weights.reshape(2, -1), [0, 0.5], image.shape)
+    record = clearance.min_distortion(network, image, transform="occlusion")
+    assert (record.lower, record.upper, list(record.parameters.values())) == (2, 2, [2, *corner])
+
+
+def test_an_enumeration_that_runs_out_of_time_has_a_witness(monkeypatch):
+    def too_slow(*_):
+        raise OutOfTime
+
+    monkeypatch.setattr("clearance.search.transformed.enumeration.least_atoms", too_slow)
+    record = clearance.min_distortion(CNN, IMAGES[0], transform="occlusion")
+    assert (record.status, record.reason, record.lower) == ("bracket", "timeout", 0)
+    assert record.upper == record.parameters["side"]
+    assert label_of(record.witness) != record.label
+
+
+def test_a_new_transform_is_one_class_and_one_entry(monkeypatch):
+    class Fade(Layered):
+        parameters, limits = ("fade",), ((0.0, 1.0),)
+
+        def hinges(self):
+            return self.levels, [Hinge(0.5 - self.levels, 0.0)]
+
+    monkeypatch.setitem(TRANSFORMS, "fade", Fade)
+    image = np.ones((1, 2, 2), np.float32)
+    record = clearance.min_distortion(reading([[1] * 4, [0] * 4], [0, 3], image.shape), image, transform="fade")
+    assert (record.status, record.parameters["fade"]) == ("minimal", pytest.approx(0.5, rel=1e-3))
 
 
 def test_a_flip_too_narrow_for_any_sweep_is_found():

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from clearance.arrays import Matrix, Vector
 from clearance.errors import InputError
-from clearance.network.graph import Activation, Affine, Graph, Input, Node, Tolerance
+from clearance.network.graph import Affine, Input, Node, Tolerance
 from clearance.network.model import Network, Port
 from clearance.options import Norm
 from clearance.query.neighbourhood import Neighbourhood
@@ -93,15 +93,6 @@ class Transformed(Network):
         assert isinstance(image, Affine)
         kind = np.finfo(self.model.inputs[0].dtype)
         cast = Tolerance(absolute=float(kind.eps) * self.transform.largest_value + float(kind.tiny))
-        offset = len(layers)
-        later = (_moved(node, offset) for node in self.model.graph.nodes[1:])
-        graph = Graph((Input(self.inputs[0].size), *hidden, replace(image, rounding=cast), *later))
-        outputs = tuple(replace(port, node=port.node + offset) for port in self.model.outputs)
+        graph = self.model.graph.after(Input(self.inputs[0].size), *hidden, replace(image, rounding=cast))
+        outputs = tuple(replace(port, node=port.node + len(layers)) for port in self.model.outputs)
         return replace(self, graph=graph, outputs=outputs)
-
-
-def _moved(node: Node, offset: int) -> Node:
-    if isinstance(node, Affine):
-        return replace(node, terms=tuple((source + offset, linear) for source, linear in node.terms))
-    assert isinstance(node, Activation)
-    return replace(node, source=node.source + offset)

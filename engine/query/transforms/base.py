@@ -1,7 +1,7 @@
 """The kinds of transform: exact in ReLUs, enclosed piece by piece, or enumerated."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -67,6 +67,13 @@ class Enumerated(Transform):
     @abstractmethod
     def of_size(self, size: int) -> Matrix:
         """Every change of exactly this size, from 1 up, as columns of parameters."""
+
+    def covers(self, points: Matrix) -> Iterable[Matrix]:
+        """Larger changes that many of these share, coarsest first, with a column for each of these.
+
+        Every value of a change's image must equal that of the original image or of its cover's.
+        """
+        return ()
 
 
 class Hinge(NamedTuple):

@@ -1,9 +1,14 @@
 """Moving the image by whole pixels, and covering a square of it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from clearance.arrays import Matrix
 from clearance.query.transforms.base import Enumerated
+
+# One larger square covers those whose corners lie in a block with this side.
+_BLOCKS = (16, 8, 4, 2)
 
 
 class Translation(Enumerated):
@@ -47,8 +52,13 @@ class Occlusion(Enumerated):
         corners = np.indices([max(0, length - size + 1) for length in self.canvas.shape[1:]]).reshape(2, -1)
         return np.vstack([np.full(corners.shape[1], float(size)), corners])
 
+    def covers(self, points: Matrix) -> Iterator[Matrix]:
+        for block in _BLOCKS:
+            yield np.vstack([points[0] + block - 1, points[1:] // block * block])
+
     def images(self, points: Matrix) -> Matrix:
-        offsets = np.indices(self.canvas.shape[1:])[..., None] - points[1:, None, None]
-        is_covered = np.empty((len(self.image), points.shape[1]), bool)
-        is_covered[self.canvas.grid] = ((offsets >= 0) & (offsets < points[0])).all(axis=0)
-        return np.where(is_covered, self.canvas.fill[:, None], self.image[:, None])
+        images = np.tile(self.image, (points.shape[1], 1))
+        for image, (side, row, column) in zip(images, points.T.astype(np.int64).tolist(), strict=True):
+            covered = self.canvas.grid[:, row : row + side, column : column + side]
+            image[covered] = self.canvas.fill[covered]
+        return np.ascontiguousarray(images.T)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from clearance.arrays import Matrix
+from clearance.arrays import Matrix, Vector
 from clearance.bounds.boxes import least_atoms
 from clearance.bounds.state import PossibleOverflow
 from clearance.deadline import Deadline
@@ -27,6 +27,9 @@ from clearance.search.transformed.sweep import first_witness
 
 # Values held at once, over all nodes and the images of a batch.
 _BATCH_ENTRIES = 2**19
+# Past this many changes of one size, it pays to try proving them in groups first.
+_MANY_CHANGES = 4096
+_GLANCED_SIZES, _GLANCED_CHANGES = 12, 16
 
 
 class Enumeration:
@@ -47,7 +50,10 @@ class Enumeration:
             bracket.lower = math.inf
 
     def _enumerate(self, bracket: Bracket, radius: float, settings: Settings, deadline: Deadline) -> None:
-        """Go on to the first witness. `lower` stays at the first size with an image that is not proved."""
+        """Find the smallest witness or, within a finite radius, any.
+
+        `lower` stays at the first size with an image that is not proved.
+        """
         problem, network = bracket.problem, bracket.problem.network
         assert isinstance(network, Transformed)
         assert isinstance(network.transform, Enumerated)
@@ -55,13 +61,19 @@ class Enumeration:
         alone = Neighbourhood(image, image, image, Norm.INF, network.model.inputs[0].dtype)
         on_pixels = replace(problem, network=network.model, neighbourhood=alone).query(0.0)
         options = replace(settings.search, attack=False)
-        largest = problem.neighbourhood.upper[network.transform.measured].max()
-        for size in range(math.floor(min(radius, largest)) + 1):
+        largest = math.floor(min(radius, problem.neighbourhood.upper[network.transform.measured].max()))
+        if settings.search.attack:
+            _glance(bracket, network.transform, largest, deadline)
+        if bracket.witness and radius < math.inf:
+            return
+        for size in range(int(min(largest + 1, bracket.upper))):
             points = network.transform.of_size(size) if size else problem.neighbourhood.centre[:, None]
-            doubtful = np.hstack([points[:, :0], *_unproved(network, on_pixels, points, deadline)]).T
-            if witness := first_witness(problem, doubtful, deadline):
-                bracket.upper, bracket.witness = float(size), witness
-                return
+            doubtful = []
+            for point in _doubtful(network, on_pixels, points, deadline):
+                if witness := first_witness(problem, [point], deadline):
+                    bracket.upper, bracket.witness = float(size), witness
+                    return
+                doubtful.append(point)
             for point in doubtful if not bracket.reason else ():
                 pixels = network.images(point[:, None])[:, 0].astype(np.float64)
                 query = replace(on_pixels, region=Region(pixels, pixels), replay=lambda _: None)
@@ -75,14 +87,33 @@ class Enumeration:
                 bracket.lower = size + 1.0
 
 
-def _unproved(network: Transformed, query: Query, points: Matrix, deadline: Deadline) -> Iterator[Matrix]:
+def _glance(bracket: Bracket, transform: Enumerated, largest: int, deadline: Deadline) -> None:
+    """Try a few changes of ever larger sizes, so that a time-out leaves an upper end."""
+    for size in np.unique(np.geomspace(1, largest, _GLANCED_SIZES).round()) if largest else ():
+        points = transform.of_size(int(size)).T
+        if witness := first_witness(bracket.problem, points[:: len(points) // _GLANCED_CHANGES + 1], deadline):
+            bracket.upper, bracket.witness = float(size), witness
+            return
+
+
+def _doubtful(network: Transformed, query: Query, points: Matrix, deadline: Deadline) -> Iterator[Vector]:
     """The columns of parameters whose margin does not clear the error terms by interval arithmetic."""
+    assert isinstance(network.transform, Enumerated)
     step = _BATCH_ENTRIES // sum(node.size for node in query.graph.nodes) + 1
-    for start in range(0, points.shape[1], step):
-        deadline.check()
-        batch = points[:, start : start + step]
-        with suppress(PossibleOverflow):
-            images = network.images(batch).astype(np.float64)
-            least = least_atoms(query, images, images, deadline)
-            batch = batch[:, ~(shortfall(query.formula, least) > 0)]
-        yield batch
+    original = network.scene.image[:, None]
+
+    def unproved(changes: Matrix, *, as_covers: bool) -> Iterator[bool]:
+        for start in range(0, changes.shape[1], step):
+            images = network.images(changes[:, start : start + step]).astype(np.float64)
+            other = original if as_covers else images
+            lower, upper = np.minimum(images, other), np.maximum(images, other)
+            try:
+                yield from ~(shortfall(query.formula, least_atoms(query, lower, upper, deadline)) > 0)
+            except PossibleOverflow:
+                yield from [True] * images.shape[1]
+
+    left = np.ones(points.shape[1], bool)
+    for covers in network.transform.covers(points) if len(left) > _MANY_CHANGES else ():
+        distinct, places = np.unique(covers[:, left], axis=1, return_inverse=True)
+        left[left] = np.fromiter(unproved(distinct, as_covers=True), bool)[places.ravel()]
+    return compress(points.T[left], unproved(points[:, left], as_covers=False))
