@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from clearance.arrays import Indices, Matrix, Vector
-from clearance.bounds.dual import smooth_minimum, smooth_slope
 from clearance.bounds.state import UNDERFLOW, Bounds
+from clearance.bounds.terms import smooth_minimum, smooth_slope
 from clearance.network.functions import Function
 
 # Where tangents touch, as fractions of the way from the lower bound to the upper.
