@@ -199,3 +199,14 @@ def test_a_sample_of_the_reference_table():
         assert min(found[name] for name in methods[3:]) >= float(row["lower"]) * (1 - 1e-4)
         gaps.append([found[name] / float(row["upper"]) - 1 for name in ("cw", "polished")])
     assert np.all(np.mean(gaps, axis=0) < [0.12, 0.01])
+
+
+def test_clever_is_not_swayed_by_a_steep_slope_far_away():
+    """The margin is 0.1 - x until x = 3, and falls a hundred times as fast beyond."""
+    network = mlp([[[1], [1]], [[-1, -99], [0, 0]]], [[10, -3], [10.1, 0]])
+    assert radii(network, np.float32([0]), "clever")["clever"] == pytest.approx(0.1, rel=1e-4)
+
+
+def test_maxima_that_show_no_end_are_not_extrapolated():
+    maxima = np.random.default_rng(0).gumbel(10, size=50) ** 2
+    assert right_endpoint(maxima)[0] == maxima.max()
