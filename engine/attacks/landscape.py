@@ -84,10 +84,12 @@ def walk(
     steps: int,
     advance: Callable[[int, list[Matrix], Matrix], Matrix],
     deadline: Deadline,
+    enough: float = -np.inf,
 ) -> tuple[Matrix, Vector]:
     """The loop of every attack. Returns the best point on each column's way, and its shortfall.
 
     `advance(step, values, weights)` gives the next points from every node's values and the binding atoms.
+    It stops early once every column is below `enough`.
     """
     best, least = points.copy(), np.full(points.shape[1], np.inf)
     with np.errstate(all="ignore"):
@@ -97,6 +99,7 @@ def walk(
             gaps, weights = landscape.gaps(values[-1])
             np.copyto(best, points, where=gaps < least)
             np.fmin(least, gaps, out=least)
-            if step < steps:
-                points = advance(step, values, weights)
+            if step == steps or least.max(initial=-np.inf) < enough:
+                break
+            points = advance(step, values, weights)
     return best, least

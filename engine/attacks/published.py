@@ -22,11 +22,19 @@ AtRadii = Callable[[Vector], Matrix]
 _NEAREST_CLASSES, _SHORT_STEPS = 10, 3
 # Pairs are formed among this many of the most useful features.
 _SALIENT = 64
+# A point this share of the first gap beyond the boundary is sure to replay.
+_CLEAR = 0.01
+
+
+def fgsm(field: Field, options: SearchOptions, deadline: Deadline) -> AtRadii:
+    """One steepest step along the loss. Every radius shares the one gradient."""
+    direction = field.loss_direction(field.graph.evaluate(field.centre))
+    return lambda radii: field.stepped(field.centre, direction.repeat(len(radii), axis=1), radii.astype(field.dtype))
 
 
 @dataclass(frozen=True)
 class GradientSteps:
-    """FGSM, BIM, PGD and MIM: steepest steps along the loss, each projected back into the ball."""
+    """BIM, PGD and MIM: steepest steps along the loss, each projected back into the ball, until all succeed."""
 
     steps: int
     # With none, it starts from the input itself.
@@ -34,7 +42,7 @@ class GradientSteps:
     momentum: float = 0.0
 
     def __call__(self, field: Field, options: SearchOptions, deadline: Deadline) -> AtRadii:
-        steps = (options.steps or self.steps) if self.steps > 1 else 1
+        steps = options.steps or self.steps
         restarts = self.restarts and (options.restarts or self.restarts)
         # From a random start the best point can be a whole diameter away.
         rng, stride = np.random.default_rng(options.seed), min(1, (4 if restarts else 2.5) / steps)
@@ -53,7 +61,7 @@ class GradientSteps:
                 points = field.stepped(values[0], direction, each * stride)
                 return field.within(points - field.centre, each)
 
-            best, gaps = walk(field.landscape(len(each)), starts, steps, advance, deadline)
+            best, gaps = walk(field.landscape(len(each)), starts, steps, advance, deadline, -_CLEAR * field.gap)
             chosen = gaps.reshape(len(radii), -1).argmin(axis=1) + np.arange(len(radii)) * (restarts or 1)
             return best[:, chosen]
 
