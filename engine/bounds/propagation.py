@@ -55,6 +55,8 @@ def propagate(
             if slopes is not None and sharpen:
                 entries = np.flatnonzero(np.logical_not(is_used) if screens else worth_sharpening(node, lower, upper))
                 _sharpen(bounds, index, entries, slopes, deadline)
+                if intervals and not screens:
+                    _sharpen(bounds, index, _spoiling_intervals(lower, upper, entries), slopes, deadline)
             ranges.append(image(node.function, lower, upper, bounds.roundoff))
     return bounds
 
@@ -123,6 +125,17 @@ def worth_sharpening(node: Activation, lower: Vector, upper: Vector) -> Mask:
     if node.function is not Function.RELU:
         return np.ones(lower.shape, bool)
     return (upper > 0) & ((lower < 0) | (node.size <= _NARROW_LAYER))
+
+
+def _spoiling_intervals(lower: Vector, upper: Vector, sharpened: Indices) -> Indices:
+    """The other live neurons, if the passes only undid the intervals' looseness and were most of the work.
+
+    With these tight too, intervals alone settle nearly all of the next layer or two.
+    """
+    if len(sharpened) <= _NARROW_LAYER or 100 * np.count_nonzero((lower < 0) & (upper > 0)) > len(sharpened):
+        return sharpened[:0]
+    others = np.setdiff1d(np.flatnonzero(upper > 0), sharpened, assume_unique=True)
+    return others if len(others) <= len(sharpened) else sharpened[:0]
 
 
 def _sharpen(bounds: Bounds, activation: int, entries: Indices, slopes: Slopes, deadline: Deadline) -> None:
