@@ -10,9 +10,9 @@ import numpy as np
 from clearance.arrays import Matrix
 from clearance.attacks.descent import attack
 from clearance.attacks.field import Field
-from clearance.attacks.published import AtRadii, GradientSteps, carlini_wagner, deepfool, jsma
+from clearance.attacks.published import AtRadii, GradientSteps, carlini_wagner, deepfool, fgsm, jsma
 from clearance.bounds.state import PossibleOverflow
-from clearance.deadline import Deadline
+from clearance.deadline import Deadline, OutOfTime
 from clearance.options import SearchOptions, Settings
 from clearance.proof.trace import Trace
 from clearance.query.query import Witness
@@ -78,6 +78,20 @@ class Polished:
             radius = bracket.upper / (1 + settings.tolerance) if bracket.witness else min(2 * radius, bracket.cap)
 
 
+def open_with_attack(bracket: Bracket, settings: Settings, deadline: Deadline, share: float) -> None:
+    """A rough witness in few passes, which is then polished for up to this share of the time left."""
+    with suppress(OutOfTime):
+        for name in ("fgsm", "bim"):
+            if not bracket.witness:
+                ATTACKS[name].narrow(bracket, replace(settings, tolerance=0.05), deadline, Trace())
+    bracket.reason = None
+    if bracket.witness:
+        clock = Deadline(share * deadline.remaining, within=deadline)
+        with suppress(OutOfTime, PossibleOverflow):
+            for nearer in polish(bracket.problem, bracket.witness.point, settings.tolerance, clock):
+                bracket.found(nearer)
+
+
 def _attacked(
     problem: Robustness, radius: float, options: SearchOptions, deadline: Deadline, effort: int
 ) -> Witness | None:
@@ -126,7 +140,7 @@ def _decision(witness: Witness | None) -> Decision:
 
 PGD = GradientSteps(steps=40, restarts=1)
 ATTACKS: dict[str, Published | Polished] = {
-    "fgsm": Published(GradientSteps(steps=1)),
+    "fgsm": Published(fgsm),
     "bim": Published(GradientSteps(steps=10)),
     "pgd": Published(PGD),
     "mim": Published(GradientSteps(steps=10, momentum=1.0)),

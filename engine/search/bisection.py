@@ -19,8 +19,10 @@ from clearance.options import Settings
 from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
 from clearance.records import Kind, Reason, Verdict
+from clearance.search.attacking import open_with_attack
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision, decide
+from clearance.search.large import is_large, is_swamped
 from clearance.search.polish import polish, rounding_allowance
 from clearance.search.relaxations import RELAXATIONS
 from clearance.search.task import Found, Task
@@ -63,6 +65,12 @@ class _Bisection:
 
     def run(self) -> None:
         bracket, tolerance = self.bracket, self.settings.tolerance
+        is_hopeless = is_swamped(at_input := bracket.problem.query(0.0))
+        if self.settings.search.attack and is_large(at_input.graph):
+            open_with_attack(bracket, self.settings, self.deadline, 1.0 if is_hopeless else 0.25)
+        if is_hopeless:
+            bracket.reason = Reason.ROUNDING
+            return
         self._start_from_relaxation()
         if self.settings.search.attack:
             self._attack()

@@ -12,6 +12,7 @@ from clearance.proof.trace import ROOT, Trace
 from clearance.query.formula import AnyOf, shortfall
 from clearance.query.query import Query, Witness
 from clearance.records import Evidence, Reason, Verdict
+from clearance.search.large import attack_cheapest_first, is_large, is_swamped
 from clearance.search.strategy import choose_search
 from clearance.search.task import Branch, Found, Search, Task
 from clearance.search.threads import serial_blas
@@ -24,6 +25,8 @@ class Decision:
     evidence: Evidence = Evidence.CHECKED
     reason: Reason | None = None
     near_miss: Vector | None = None
+    # If cheap bounds left it undecided, by how much. The time that a search needs grows steeply with this.
+    difficulty: float = 0.0
 
 
 def decide(query: Query, options: SearchOptions, deadline: Deadline, trace: Trace | None = None) -> Decision:
@@ -48,6 +51,10 @@ def decide(query: Query, options: SearchOptions, deadline: Deadline, trace: Trac
 def _refute(task: Task, search: Search) -> bool:
     query = task.query
     task.replay(query.region.centre)
+    if task.options.attack and is_large(query.graph):
+        attack_cheapest_first(task)
+    if is_swamped(query):
+        return task.give_up(Reason.ROUNDING)
     root = task.propagated(Branch(ROOT, Bounds.unknown(query.graph, query.region, query.arithmetic)))
     least = root.bounds.lower[query.atoms, None]
     goals = tuple(goal for goal in goals_of(query.formula) if shortfall(goal, least)[0] <= 0)

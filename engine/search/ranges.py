@@ -3,13 +3,15 @@
 An *end* is the least value of a combination or of its negative. Row 0 of each array is for the first.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from clearance.arrays import Vector
-from clearance.attacks.descent import attack
+from clearance.attacks.descent import attack, descend
+from clearance.attacks.landscape import working_type
 from clearance.bounds.dual import Objective, dual_bound
 from clearance.bounds.state import Bounds, PossibleOverflow
 from clearance.deadline import Deadline
@@ -21,6 +23,7 @@ from clearance.query.ranges import RangeProblem, Ranges
 from clearance.records import Evidence, Reason, Verdict
 from clearance.search.decision import decide
 from clearance.search.driver import unless_stopped
+from clearance.search.large import is_large
 from clearance.search.polish import improver
 from clearance.search.relaxations import RELAXATIONS
 from clearance.search.task import Task
@@ -98,6 +101,8 @@ class _Ends:
     def close(self) -> Reason:
         """Probe every open end in turn. One that outruns its time retreats, and the next round is longer."""
         self._observe(self.problem.region.centre)
+        if is_large(self.problem.forms.graph):
+            self._sketch()
         self.relax("crown")
         if len(self.points) < self.proved.size:
             return Reason.OVERFLOW
@@ -130,6 +135,18 @@ class _Ends:
                 self.relax("alpha-crown")
             seconds, is_optimised = seconds * (1 + is_dear), is_optimised or is_dear
         return reason
+
+    def _sketch(self) -> None:
+        """Something for both sides of every end, in case `crown` outlasts the deadline: intervals, and one step."""
+        with suppress(PossibleOverflow):
+            self.relax("interval")
+        clock = Deadline(self.deadline.remaining / 4)
+        for side, at in sorted(self.points, key=lambda end: end[::-1]) if self.settings.search.attack else ():
+            query = self.problem.reaching(at, _SIGNS[side, 0], self.attained[side, at])
+            centre = query.region.centre.astype(working_type(query))[:, None]
+            self._observe(descend(query, (query.formula,), centre, 1, self.deadline)[:, 0])
+            if clock.expired:
+                break
 
     def _open(self, blur: Vector | float) -> list[End]:
         return [(side, at) for side, at in np.argwhere(self.gaps > np.maximum(self.allowed, blur)).tolist()]

@@ -21,6 +21,7 @@ from clearance.query.robustness import Robustness
 from clearance.records import Kind, Reason, Verdict
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision
+from clearance.search.large import is_large, is_swamped
 from clearance.search.relu_split.tightening import tighten_layers
 from clearance.search.task import Branch, Task
 from clearance.solvers.simplex.layout import Layout
@@ -61,6 +62,8 @@ class Relaxation:
     def decide(
         self, problem: Robustness, radius: float, settings: Settings, deadline: Deadline, trace: Trace
     ) -> Decision:
+        if is_swamped(problem.query(radius)):
+            return Decision(Verdict.UNKNOWN, reason=Reason.ROUNDING)
         ladder = (_GREEDY, self) if self.final_lp else (self,)
         if any(rung.margin(problem.query(radius), settings.search, deadline) > 0 for rung in ladder):
             return Decision(Verdict.UNSAT)
@@ -72,6 +75,12 @@ class Relaxation:
         Radii come from one geometric grid, so a tighter relaxation never reports a smaller one.
         """
         problem, unit = bracket.problem, math.log1p(settings.tolerance)
+        # Through many wide layers, intervals magnify even our own rounding past any margin.
+        at_input = problem.query(0.0)
+        is_loose = self.slopes is None and is_large(at_input.graph)
+        if is_swamped(at_input) or (is_loose and self.margin(at_input, settings.search, deadline) <= 0):
+            bracket.reason = Reason.ROUNDING
+            return
 
         def probe(step: int) -> tuple[int, float, float]:
             radius = min(math.exp(step * unit), bracket.cap)
@@ -90,7 +99,8 @@ class Relaxation:
             return
         proved: tuple[float, float, float] = (-math.inf, 0.0, at_centre)
         failed: tuple[float, float, float] = (math.inf, math.inf, -math.inf)
-        last, radius = proved, min(bracket.lower or guess / 2, bracket.cap)
+        # Small radii are the quick ones, so on a large graph a time-out should find one proved.
+        last, radius = proved, min(bracket.lower or guess / (128 if is_large(at_input.graph) else 2), bracket.cap)
         while failed[0] - proved[0] > 1 and proved[1] < bracket.cap and failed[1] > guess * 1e-12:
             step = int(min(max(math.ceil(math.log(radius) / unit), proved[0] + 1), failed[0] - 1))
             before, last = last, probe(step)

@@ -1,0 +1,61 @@
+"""What comes first on a network so large that bounding its neurons may take all the time there is."""
+
+import numpy as np
+
+from clearance.arrays import Matrix
+from clearance.attacks.descent import attack, descend
+from clearance.attacks.landscape import goals_of, working_type
+from clearance.network.graph import Affine, Graph
+from clearance.options import Arithmetic
+from clearance.query.formula import binding_atoms, shortfall
+from clearance.query.query import Query
+from clearance.search.task import Task
+
+# Multiplications in one forward pass.
+_LARGE = 2**24
+# The share of the way that a few steps must cover, for the usual attack to go before the bounds.
+_PROMISING = 0.1
+
+
+def is_large(graph: Graph) -> bool:
+    maps = (linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms)
+    return sum(linear.fan_in * linear.shape[0] for linear in maps) > _LARGE
+
+
+def attack_cheapest_first(task: Task) -> None:
+    """Raise `Found` after one step towards the nearest goal, or after a few, or after the usual attack."""
+    query = task.query
+    centre = query.region.centre.astype(working_type(query))[:, None]
+    with np.errstate(all="ignore"):
+        atoms = query.graph.evaluate(centre)[-1]
+    nearest = sorted(goals_of(query.formula), key=lambda goal: shortfall(goal, atoms)[0])[:1]
+    if not nearest or not len(atoms):
+        return
+    for steps in (1, 6):
+        task.offer(point := descend(query, tuple(nearest), centre, steps, task.deadline))
+    before, after = (shortfall(query.formula, values)[0] for values in (atoms, query.graph.evaluate(point)[-1]))
+    if not after > (1 - _PROMISING) * before > 0:
+        task.offer(attack(query, task.options, task.deadline))
+
+
+def is_swamped(query: Query) -> bool:
+    """Whether the graph is large and, to first order, its rounding terms alone let the centre meet the formula.
+
+    No bound could then refute the query, and it would take minutes to find that out.
+    """
+    graph = query.graph
+    if query.arithmetic is Arithmetic.REAL or not is_large(graph) or not graph.nodes[-1].size:
+        return False
+
+    def pay(index: int, gradient: Matrix) -> None:
+        node = graph.nodes[index]
+        assert isinstance(node, Affine)
+        terms = (linear.absolute.apply(abs(values[source]))[:, 0] for source, linear in node.terms)
+        atoms[binding] -= abs(gradient[:, 0]) @ (node.rounding.relative * sum(terms, abs(node.bias)))
+
+    with np.errstate(all="ignore"):
+        values = graph.evaluate(query.region.centre[:, None])
+        atoms, seed = values[-1].copy(), np.zeros_like(values[-1])
+        seed[binding := binding_atoms(query.formula, atoms)] = 1
+        graph.gradient(values, len(values) - 1, seed, pay)
+    return bool(shortfall(query.formula, atoms)[0] < 0 < shortfall(query.formula, values[-1])[0])

@@ -1,0 +1,109 @@
+"""What large networks get, on small ones with the limits lowered, against samples and the certificate checker."""
+
+import numpy as np
+import pytest
+
+import clearance
+from clearance.bounds import lipschitz, propagation, relaxation
+from clearance.bounds.optimised import optimise
+from clearance.deadline import Deadline, OutOfTime
+from clearance.network.functions import Function
+from clearance.query.region import Region
+from clearance.search import dual_ascent, input_split, large
+from support.classifiers import predicted
+from support.graphs import neuron_values, propagated, random_graph, random_region, sample
+from support.models import mlp, random_cnn, random_mlp
+
+NETWORK, X = random_cnn(1, (2, 6, 6), 6, 4, residual=True), np.random.default_rng(0).random((1, 2, 6, 6), np.float32)
+# The margin is x1 - x2 + 2^-26, which is positive at this point, but by less than the rounding terms.
+NEAR_TIE, EQUAL = mlp([[[1, -1], [0, 0]]], [[2.0**-26, 0]]), np.float32([0.5, 0.5])
+
+
+@pytest.fixture
+def all_large(monkeypatch):
+    monkeypatch.setattr(large, "_LARGE", 0)
+
+
+@pytest.fixture
+def endless_bounds(monkeypatch, all_large):
+    def time_out(*_):
+        raise OutOfTime
+
+    monkeypatch.setattr(propagation, "_sharpen", time_out)
+
+
+def holds(bounds, values):
+    return np.all((bounds.lower[:, None] <= values) & (values <= bounds.upper[:, None]))
+
+
+def test_witnesses_do_not_wait_for_bounds(endless_bounds):
+    options = {"domain": (0, 1), "jobs": 1}
+    found = clearance.certify(NETWORK, X, radius=0.5, **options)
+    assert found.status == "vulnerable"
+    assert predicted(NETWORK, found.witness) != predicted(NETWORK, X)
+    found = clearance.min_distortion(NETWORK, X, compare="fgsm", **options)
+    assert (found.status, found.reason) == ("bracket", "timeout")
+    assert found.upper < 1.06 * found.compare["fgsm"].value
+    ranges = clearance.output_bounds(NETWORK, around=X, radius=0.1, **options)
+    assert np.all(np.diff([ranges.lower, ranges.attained_lower, ranges.attained_upper, ranges.upper], axis=0) > 0)
+    assert np.isfinite([ranges.lower, ranges.upper]).all()
+
+
+def test_the_order_of_work_changes_no_distortion(monkeypatch):
+    network, x = random_mlp(0, (6, 12, 12, 3)), np.full(6, 0.5, np.float32)
+    usual = clearance.min_distortion(network, x, jobs=1)
+    monkeypatch.setattr(large, "_LARGE", 0)
+    found = clearance.min_distortion(network, x, jobs=1)
+    assert found.status == usual.status == "minimal"
+    assert max(found.lower, usual.lower) <= min(found.upper, usual.upper)
+
+
+@pytest.mark.parametrize("method", ["exact", "crown", "lipschitz"])
+def test_rounding_that_swamps_the_margin_is_named(method, all_large):
+    options = {"method": method, "jobs": 1}
+    found = clearance.certify(NEAR_TIE, EQUAL, radius=1e-10, **options)
+    assert (found.status, found.reason) == ("unknown", "rounding")
+    assert clearance.certify(NEAR_TIE, EQUAL, radius=1e-10, arithmetic="real", **options).status == "robust"
+    assert clearance.certify(NEAR_TIE, np.float32([1, 0]), radius=0.1, **options).status == "robust"
+    found = clearance.min_distortion(NEAR_TIE, EQUAL, **options)
+    assert (found.lower, found.reason) == (0, "rounding")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_atoms_are_optimised_without_copying_the_graph(seed, monkeypatch):
+    monkeypatch.setattr(relaxation, "_MOST_WEIGHTS", 0)
+    graph, region = random_graph(seed, Function.RELU), random_region(seed, 0.5)
+    plain = propagated(graph, region)
+    better = optimise(plain, Deadline())
+    assert np.all((better.upper - better.lower < 0.999 * (plain.upper - plain.lower))[-3:])
+    assert holds(better, neuron_values(graph, sample(region, 3000)))
+
+
+def test_a_graph_too_large_to_split_is_proved_beyond_crown(monkeypatch, tmp_path):
+    monkeypatch.setattr(relaxation, "_MOST_WEIGHTS", 0)
+    monkeypatch.setattr(input_split, "suits", lambda _: False)
+    monkeypatch.setattr(dual_ascent, "suits", lambda _: True)
+    options = {"domain": (0, 1), "jobs": 1}
+    found = clearance.min_distortion(NETWORK, X, method="crown", compare="alpha-crown,polished", **options)
+    proved, broken = (other.value for other in found.compare.values())
+    assert found.lower * 1.002 < proved < broken
+    beyond = clearance.certify(NETWORK, X, radius=(found.lower + proved) / 2, certificates=tmp_path, **options)
+    assert beyond.status == "robust"
+    assert clearance.check(beyond.certificate, NETWORK).leaves
+    assert clearance.certify(NETWORK, X, radius=(proved + broken) / 2, **options).reason == "memory"
+
+
+def test_active_neurons_are_sharpened_where_intervals_run_loose(monkeypatch):
+    graph = clearance.load(random_mlp(0, (20, 600, 600, 600, 1500, 5))).graph
+    region = Region(np.full(20, 0.5 - 2e-4), np.full(20, 0.5 + 2e-4))
+    tight = propagated(graph, region)
+    assert holds(tight, neuron_values(graph, sample(region, 500)))
+    monkeypatch.setattr(propagation, "_spoiling_intervals", lambda *given: given[-1][:0])
+    loose = propagated(graph, region)
+    assert (tight.upper - tight.lower)[tight.lower > 0].max() < (loose.upper - loose.lower)[loose.lower > 0].max() / 2
+
+
+def test_gradients_in_blocks_give_the_same_radius(monkeypatch):
+    whole = clearance.min_distortion(NETWORK, X, method="local-lipschitz", jobs=1).lower
+    monkeypatch.setattr(lipschitz, "_PASS_ENTRIES", 1)
+    assert clearance.min_distortion(NETWORK, X, method="local-lipschitz", jobs=1).lower == whole > 0
