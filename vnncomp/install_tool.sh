@@ -7,3 +7,4 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 "${PYTHON:-python3}" -m venv "$root/.venv"
 "$root/.venv/bin/pip" install --quiet --editable "$root"
 "$root/.venv/bin/clearance" demo >/dev/null
+"$root/.venv/bin/python" "$root/vnncomp/warm_up.py"
