@@ -1,5 +1,6 @@
 """The user's original model, run as it would be deployed."""
 
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -71,6 +72,8 @@ class Runtime:
             return self._sessions[optimised]
 
     def _start(self, optimised: bool) -> Any:
+        # Otherwise it reports on every model to its makers. It reads this once, as it is imported.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
