@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache, wraps
+from importlib import import_module
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from clearance.api.keywords import RunOptions
@@ -40,6 +41,9 @@ def with_keywords(
 
 
 def start(job: Job[R], options: RunOptions) -> Run[R]:
+    if options.scheduler:
+        # If Dask is missing, say so before a heading is printed or a folder made.
+        import_module("clearance.runs.cluster")
     cores = options.jobs or usable_cores()
     return Run(job, cores=cores, scheduler=options.scheduler, budget=options.budget, out=options.out)
 

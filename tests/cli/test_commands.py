@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -23,6 +24,21 @@ def test_help_imports_nothing_heavy():
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "--min-certified" in printed
     assert not {"numpy", "numba", "onnx", "scipy"} & set(printed.split())
+
+
+def test_a_replay_leaves_no_telemetry_behind(files, tmp_path):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+    command = [sys.executable, "-m", "clearance", "certify", *files, "--radius", "0.1", "--method", "fgsm"]
+    done = subprocess.run(command, env=inherited | {"HOME": str(tmp_path)}, capture_output=True, text=True)
+    assert "vulnerable" in done.stdout
+    assert not list(tmp_path.rglob("*onnxruntime*"))
+
+
+def test_a_cluster_without_dask_is_one_line(files, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "clearance.runs.cluster", raising=False)
+    assert "clearance[cluster]" in refusal("distortion", *files, "--scheduler", "unused", "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_distortion_records_have_the_documented_fields(files):
