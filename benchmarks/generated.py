@@ -126,4 +126,4 @@ if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     # Each lead is a little less than CROWN needs, so that the query holds but takes a search.
     write(out / "tiny", data, classifier(8, [], [24, 24], lead=2.126), 32, 10)
-    write(out / "large", data, classifier(32, [24, 48], [200, 100], lead=2.06), 224, 60_000)
+    write(out / "large", data, classifier(32, [24, 48], [200, 100], lead=1.96), 224, 60_000)
