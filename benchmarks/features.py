@@ -9,7 +9,7 @@
 | `ResNet-18` | For 32x32 images | For 224x224 |
 
 A command is timed as a whole process, with its peak memory. A call is timed after one on the tiny input, with the
-model loaded. A search's time-out is a quarter of the cap, and a process is killed at the cap. Compiling counts
+model loaded. A search's time-out is a fifth of the cap, and a process is killed at the cap. Compiling counts
 against the cap, so run `make test` first.
 """
 
@@ -185,7 +185,7 @@ def process(arguments: list[str], folder: Path, cap: float) -> tuple[str | None,
 
 
 def cells(name: str, folder: Path, cap: float) -> str:
-    feature, timeout, command = FEATURES[name], cap / 4, "- | -"
+    feature, timeout, command = FEATURES[name], cap / 5, "- | -"
     if feature.before:
         for place in {folder.with_name("tiny"), folder}:
             process(feature.before.arguments(place, cap), place, 4 * cap)
