@@ -83,7 +83,7 @@ def flat_graph(graph: Graph) -> FlatGraph | None:
 def _flatten(graph: Graph) -> FlatGraph | None:
     affine = {index: node for index, node in enumerate(graph.nodes) if isinstance(node, Affine)}
     terms = [(index, source, linear) for index, node in affine.items() for source, linear in node.terms]
-    if not graph.is_piecewise_linear or sum(m.shape[0] * m.fan_in for _, _, m in terms) > _MAX_WEIGHTS:
+    if not graph.is_piecewise_linear or graph.products > _MAX_WEIGHTS:
         return None
     first_row = np.cumsum([0, *(node.size for node in graph.nodes)])
     bias, neuron_at = np.zeros(first_row[-1]), np.full(first_row[-1], -1)

@@ -84,7 +84,7 @@ def relax(bounds: Bounds, targets: Indices, deadline: Deadline) -> tuple[Cone, R
     tracked[: bounds.graph.input_size] = False
     cone = Cone.of(bounds, np.flatnonzero(tracked))
     graph, period = cone.bounds.graph, periods(bounds.graph)
-    if sum(linear.fan_in * linear.shape[0] for _, linear in _terms(graph)) > _MOST_WEIGHTS:
+    if graph.products > _MOST_WEIGHTS:
         raise TooLarge
     width = sum(node.size + BLOCK for node in graph.nodes) // BLOCK * BLOCK
     levels, pieces, row_of = [0], [], {}

@@ -138,6 +138,12 @@ class Graph:
     def is_piecewise_linear(self) -> bool:
         return not any(node.function.is_smooth for node in self.activations.values())
 
+    @cached_property
+    def products(self) -> int:
+        """At least the number of multiplications in a forward pass."""
+        maps = (linear for node in self.nodes if isinstance(node, Affine) for _, linear in node.terms)
+        return sum(linear.fan_in * linear.shape[0] for linear in maps)
+
     def evaluate(self, points: Matrix) -> list[Matrix]:
         """Every node's values for a batch of input columns, in their element type."""
         values = [points]

@@ -32,7 +32,8 @@ from clearance.query.property import Property
 from clearance.query.vnnlib import parse
 from clearance.query.writing import to_vnnlib
 
-FORMAT = 1
+# Format 2 added a kind of step, so every earlier certificate reads as it is.
+FORMAT = 2
 SUFFIX = ".cert"
 MAX_MEMBER_BYTES = 2**28
 
@@ -105,10 +106,10 @@ class Archive:
         self._networks: Mapping[str, Network] = {}
         self._header = header = json.loads(self._content(_HEADER))
         self.writer, self.layouts = str(header["writer"]), list(header["layouts"])
-        if header["format"] != FORMAT:
+        if header["format"] not in range(1, FORMAT + 1):
             raise CertificateError(
                 f"it has format {header['format']}, from Clearance {self.writer}, and this release reads "
-                f"format {FORMAT}: upgrade Clearance"
+                f"formats up to {FORMAT}: upgrade Clearance"
             )
         self.models: tuple[Model, ...] = self._decoded(tuple[Model, ...], header["models"])
 

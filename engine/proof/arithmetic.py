@@ -8,6 +8,7 @@ charged 3g.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from clearance.errors import CertificateError
 from clearance.network.functions import Function
 from clearance.network.graph import Activation, Affine, Graph
 from clearance.options import Arithmetic
+from clearance.proof.cuts import CutClaim
 from clearance.proof.multipliers import Multipliers, Slopes
 from clearance.query.euclidean import share_of_ball
 from clearance.query.query import Query
@@ -29,6 +31,14 @@ _BLOCK_ENTRIES, _LEAST_COLUMNS = 2**15, 64
 
 # Turns a column for each branch into a column for each bound that is sought.
 _Spread = Callable[[Matrix], Matrix]
+
+
+class _Known(NamedTuple):
+    graph: Graph
+    lower: Vector
+    upper: Vector
+    slack: dict[int, Vector]
+    roundoff: float
 
 
 @dataclass(eq=False)
@@ -126,6 +136,16 @@ class Prover:
                 pending, multipliers.columns(block), lower[:, own], upper[:, own], spread, slopes
             )
         return np.where(np.isfinite(results), results, -np.inf)
+
+    def bound_by_cut(self, claim: CutClaim, lower: Matrix, upper: Matrix) -> float:
+        """A lower bound on the claim's side, in the branch whose bounds are these single columns."""
+        cut = claim.cut(_Known(self._graph, lower[:, 0], upper[:, 0], self.slack, self._charge))
+        if cut is None:
+            raise CertificateError("the weighted sum behind a cut is not concave, or is too large to check")
+        pending = {node: on[:, None] for node, on in cut.taken_from(self._graph, claim.neuron, claim.sign).items()}
+        (rest,) = self._walk(pending, claim.multipliers, lower, upper, lambda values: values, Slopes.ADAPTIVE)
+        value = float(rest - cut.constant - self._charge * (abs(rest) + abs(cut.constant)))
+        return value if np.isfinite(value) else -np.inf
 
     def _walk(
         self,

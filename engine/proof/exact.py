@@ -28,11 +28,10 @@ _LONGEST_SLOPE = 2**32
 
 def fits_fractions(graph: Graph) -> bool:
     """Whether the graph is piecewise linear, with at most `MAX_WEIGHTS` weights and `MAX_VALUES` values."""
-    maps = (linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms)
     return (
         graph.is_piecewise_linear
         and sum(node.size for node in graph.nodes) <= MAX_VALUES
-        and sum(linear.shape[0] * linear.fan_in for linear in maps) <= MAX_WEIGHTS
+        and graph.products <= MAX_WEIGHTS
     )
 
 

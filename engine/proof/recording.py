@@ -13,6 +13,7 @@ from clearance.arrays import Indices, Vector
 from clearance.network.graph import Graph
 from clearance.proof import archive
 from clearance.proof.claims import Claim
+from clearance.proof.cuts import CutClaim
 from clearance.proof.models import Model
 from clearance.proof.multipliers import Multipliers, Slopes
 from clearance.proof.steps import Step, encode, pack, spelled
@@ -58,6 +59,11 @@ class Recorder(Trace):
             starts = np.flatnonzero(np.append(True, branches[1:] != branches[:-1]))
             runs = branches[starts], np.append(starts[1:], len(branches)) - starts
             self._write(Step.TIGHTEN, *runs, 2 * neurons + (signs < 0), values, *pack(multipliers))
+
+    def tighten_by_cut(self, branch: int, claim: CutClaim) -> None:
+        bound = 2 * claim.neuron + (claim.sign < 0), claim.value
+        cut = claim.variables, claim.weights, claim.point, claim.surplus, claim.neurons, claim.prices
+        self._write(Step.TIGHTEN_BY_CUT, branch, *bound, *cut, *pack(claim.multipliers))
 
     def split(self, branches: Indices, neurons: Indices, values: Vector, children: Indices) -> None:
         self._write(Step.SPLIT, branches, neurons, values, children)

@@ -28,6 +28,7 @@ class Step(Enum):
     PROPAGATE = b"P", "iiff"
     REFRESH_ERRORS = b"R", "i"
     TIGHTEN = b"T", "iiif" + "iiif"
+    TIGHTEN_BY_CUT = b"Q", "iif" + "ifffif" + "iiif"
     SPLIT = b"S", "iifi"
     CASES = b"A", "iii"
     CLOSE = b"C", "i" + "iiif"

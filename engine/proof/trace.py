@@ -8,6 +8,7 @@ one entry per step. Steps on one branch arrive in order; steps on different ones
 import threading
 
 from clearance.arrays import Indices, Vector
+from clearance.proof.cuts import CutClaim
 from clearance.proof.multipliers import Multipliers, Slopes
 from clearance.query.formula import AnyOf
 
@@ -42,6 +43,9 @@ class Trace:
         self, branches: Indices, neurons: Indices, signs: Vector, values: Vector, multipliers: Multipliers
     ) -> None:
         """In each branch, sign * neuron >= value. All are derived from the bounds as they stood before."""
+
+    def tighten_by_cut(self, branch: int, claim: CutClaim) -> None:
+        """The claim holds in this branch."""
 
     def split(self, branches: Indices, neurons: Indices, values: Vector, children: Indices) -> None:
         """Each branch becomes `child`, where neuron <= value, and `child + 1`, where neuron >= value."""

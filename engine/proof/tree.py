@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.errors import CertificateError
 from clearance.proof.arithmetic import Prover, layers_of, unproved
+from clearance.proof.cuts import CutClaim
 from clearance.proof.exact import refutes_exactly
 from clearance.proof.multipliers import Multipliers, Slopes
 from clearance.proof.steps import Step, spelled, unpack
@@ -143,6 +144,22 @@ class _Tree:
             np.maximum.at(batch.rows.reshape(-1), entries, values[claims])
             for number, row in zip(numbers[batch.positions].tolist(), batch.rows, strict=True):
                 self._put(number, _Branch(batch.shared, row.copy()))
+
+    def tighten_by_cut(self, numbers: Indices, sides: Indices, values: Vector, *arrays: Any) -> None:
+        variables, weights, point, surplus, neurons, prices, *packed = arrays
+        _require(len(numbers) == len(sides) == len(values) == len(surplus) == 1, "the step is malformed")
+        _require(len(variables) == len(weights) == len(point) and len(neurons) == len(prices), "the step is malformed")
+        self._require_neurons(np.append(variables, neurons))
+        _require(np.all(neurons >= self._query.graph.input_size), "an input has a price")
+        columns, (side,), (value,) = self._columns(sides), sides.tolist(), values.tolist()
+        terms = variables, weights, point, float(surplus[0]), neurons, prices, self._multipliers(1, tuple(packed))
+        (batch,) = self._batches(self._take(numbers))
+        if not batch.is_crossed()[0]:
+            claim, prover = CutClaim(side // 2, 1.0 - 2 * (side % 2), value, *terms), batch.shared.prover
+            proved = prover.bound_by_cut(claim, batch.lower, batch.upper) if prover else -np.inf
+            _require(proved >= value, f"in branch {numbers[0]}, {unproved(side, value, proved)}")
+        batch.rows[0, columns] = np.maximum(batch.rows[0, columns], value)
+        self._put(int(numbers[0]), _Branch(batch.shared, batch.rows[0]))
 
     def split(self, numbers: Indices, neurons: Indices, values: Vector, children: Indices) -> None:
         _require(len(numbers) == len(neurons) == len(values) == len(children), "the step is malformed")

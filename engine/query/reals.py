@@ -35,8 +35,7 @@ def meets_over_reals(graph: Graph, formula: Formula, point: Vector) -> bool:
 
 
 def _is_small(graph: Graph) -> bool:
-    maps = (linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms)
-    return graph.is_piecewise_linear and sum(m.shape[0] * m.fan_in for m in maps) <= _MAX_EXACT_WEIGHTS
+    return graph.is_piecewise_linear and graph.products <= _MAX_EXACT_WEIGHTS
 
 
 def _drift(graph: Graph, values: list[Matrix]) -> Vector:

@@ -18,8 +18,7 @@ _PROMISING = 0.1
 
 
 def is_large(graph: Graph) -> bool:
-    maps = (linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms)
-    return sum(linear.fan_in * linear.shape[0] for linear in maps) > _LARGE
+    return graph.products > _LARGE
 
 
 def attack_cheapest_first(task: Task) -> None:

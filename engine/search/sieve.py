@@ -17,7 +17,6 @@ from clearance.attacks.landscape import goals_of
 from clearance.bounds.boxes import least_atoms
 from clearance.bounds.state import PossibleOverflow
 from clearance.deadline import Deadline
-from clearance.network.graph import Affine
 from clearance.network.model import Network
 from clearance.options import Arithmetic, Norm, Settings
 from clearance.query.formula import shortfall
@@ -45,10 +44,8 @@ def batch_size(network: Network, count: int, norm: Norm, settings: Settings) -> 
         applies = settings.search.solver == "auto" and (has_bounds or settings.search.attack)
     else:
         applies = settings.method in RELAXATIONS and has_bounds
-    maps = [linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms]
-    products = sum(linear.shape[0] * linear.fan_in for linear in maps) + 1
     values = sum(node.size for node in graph.nodes)
-    size = min(_BATCH_PRODUCTS // products, _BATCH_VALUES // values, _LARGEST_BATCH, count)
+    size = min(_BATCH_PRODUCTS // (graph.products + 1), _BATCH_VALUES // values, _LARGEST_BATCH, count)
     pays = size >= max(_SMALLEST_BATCH, _FEWEST_PER_CLASS * network.outputs[0].size)
     return size if applies and pays and not settings.compare else 0
 

@@ -6,8 +6,12 @@ from clearance.errors import InputError
 from clearance.options import Encoding, SearchOptions
 from clearance.search import dual_ascent, input_split, relu_split
 from clearance.search.integers import close_on_lattice
+from clearance.search.semidefinite import Turns
 from clearance.search.task import Branch, Search, Task
 from clearance.solvers.backends import check_pairing
+
+# The simplex is soon done with a small problem, so semidefinite trees get few seconds of work ahead of it.
+_TREES_BEFORE_SIMPLEX = 0.05
 
 
 def choose_search(options: SearchOptions) -> Search:
@@ -27,4 +31,8 @@ def choose_search(options: SearchOptions) -> Search:
 def _by_shape(task: Task, branch: Branch) -> bool:
     if input_split.suits(branch):
         return input_split.search(task, branch)
-    return (dual_ascent.search if dual_ascent.suits(branch) else relu_split.search)(task, branch)
+    is_large = dual_ascent.suits(branch)
+    turns = Turns(branch) if is_large else Turns(branch, _TREES_BEFORE_SIMPLEX)
+    if (improved := turns.take(task, branch)) is None:
+        return False
+    return dual_ascent.search(task, improved, turns) if is_large else relu_split.search(task, improved)

@@ -1,17 +1,21 @@
 """Run one search on several cores. Kernels release the interpreter's lock, so threads are enough."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from clearance.deadline import Deadline, OutOfTime
 from clearance.search.task import Task
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class _SerialBlas:
@@ -70,3 +74,53 @@ def in_threads(task: Task, work: Callable[[Task], None]) -> None:
     task.reason, task.near_miss = shared.reason, shared.near_miss
     if failures:
         raise min(failures, key=lambda failure: isinstance(failure, OutOfTime))
+
+
+def mapped(task: Task, work: Callable[[Task, Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The work's result for each item, in order."""
+    queue, results = enumerate(items), {}
+
+    def share(task: Task) -> None:
+        for index, item in queue:
+            task.deadline.check()
+            results[index] = work(task, item)
+
+    in_threads(task if len(items) > 1 else replace(task, options=replace(task.options, threads=1)), share)
+    return [results[index] for index in range(len(items))]
+
+
+def depth_first(
+    task: Task,
+    stack: list[Item],
+    count: Callable[[int], int],
+    new_step: Callable[[Task], Callable[[list[Item]], list[Item]]],
+) -> None:
+    """Work a stack of nodes off, a batch at a time. Each thread gets a step, which returns the nodes to put back.
+
+    `count` is told how many nodes wait, and says how many to take. Zero ends the search.
+    """
+    changed, busy = threading.Condition(), 0
+
+    def is_ready() -> bool:
+        return bool(stack) or not busy
+
+    def share(task: Task) -> None:
+        nonlocal busy
+        step = new_step(task)
+        while True:
+            with changed:
+                changed.wait_for(is_ready)
+                task.deadline.check()
+                if not stack or not (size := count(len(stack))):
+                    return
+                taken, stack[-size:], left = stack[-size:], [], list[Item]()
+                busy += 1
+            try:
+                left = step(taken)
+            finally:
+                with changed:
+                    stack.extend(left)
+                    busy -= 1
+                    changed.notify_all()
+
+    in_threads(task, share)

@@ -193,7 +193,7 @@ def test_what_can_give_no_certificate_is_refused(network, tmp_path):
     assert "cannot keep certificates" in refusal("distortion", model, inputs, "--certificates", model)
 
 
-@pytest.mark.parametrize("name", ["ball", "bracket", "input-split", "tie"])
+@pytest.mark.parametrize("name", ["ball", "bracket", "cut", "input-split", "tie"])
 def test_stored_certificates_still_check(name):
     """Never write these files again: users' certificates are as old as they are."""
     expected = json.loads((STORED / "claims.json").read_text())[name]

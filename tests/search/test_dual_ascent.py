@@ -1,96 +1,28 @@
 """The dual-ascent search, against a MILP, dense grids and the certificate checker."""
 
-import io
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from scipy.optimize import Bounds as Limits
-from scipy.optimize import LinearConstraint, milp
 
 import clearance
-from clearance.deadline import Deadline, OutOfTime
+from clearance.deadline import OutOfTime
 from clearance.network.functions import Function
-from clearance.network.graph import Affine, Graph
-from clearance.options import Arithmetic, SearchOptions
 from clearance.proof.recording import Recorder
-from clearance.proof.steps import decode
-from clearance.proof.trace import ROOT, Trace
+from clearance.proof.trace import ROOT
 from clearance.proof.tree import replay
-from clearance.query.formula import All, AnyOf, Atom, shortfall
-from clearance.query.query import Query, Witness
+from clearance.query.formula import All, AnyOf, shortfall
 from clearance.query.region import Region
 from clearance.records import Reason
 from clearance.search import dual_ascent
 from clearance.search.dual_ascent import tree
 from clearance.search.dual_ascent.refinement import refine
-from clearance.search.task import Branch, Found, Task
 from support import DATA, needs_data
-from support.graphs import INPUTS, neuron_values, propagated, random_graph, random_region, sample
+from support.graphs import INPUTS, neuron_values, random_graph, random_region, sample
+from support.searches import FORMULAS, A, least_of_largest, query_of, recorded, start, verdict_of
 
-A, B, C = map(Atom, range(3))
-# Each formula, and the conjunctions of which it is the disjunction.
-FORMULAS = [
-    (A, [[0]]),
-    (All((A, B, C)), [[0, 1, 2]]),
-    (AnyOf((A, B, C)), [[0], [1], [2]]),
-    (AnyOf((All((A, B)), C)), [[0, 1], [2]]),
-    (All((AnyOf((A, B)), AnyOf((B, C)))), [[1], [0, 2]]),
-]
-
-
-def query_of(graph, region, formula, threshold):
-    """Each atom says that an output is at most the threshold."""
-    *hidden, last, atoms = graph.nodes
-    graph = Graph((*hidden, replace(last, bias=last.bias - threshold), atoms))
-
-    def judge(point):
-        assert np.all((region.lower - 1e-9 <= point) & (point <= region.upper + 1e-9))
-        inside = not region.ball or abs(point - region.centre).sum() <= region.ball.radius * (1 + 1e-5)
-        return Witness(point, {}) if inside and shortfall(formula, graph.evaluate(point[:, None])[-1]) <= 0 else None
-
-    return Query(graph, region, formula, Arithmetic.REAL, judge)
-
-
-def start(query, trace=None, threads=1):
-    task = Task(query, SearchOptions(attack=False, threads=threads), Deadline(60), trace or Trace())
-    return task, task.propagated(Branch(ROOT, propagated(query.graph, query.region)))
-
-
-def verdict(query, trace=None, threads=1):
-    task, root = start(query, trace, threads)
-    try:
-        return "unsat" if dual_ascent.search(task, root.asserting(query.formula, ROOT)) else task.reason
-    except Found:
-        return "sat"
-
-
-def least_of_largest(graph, region, atoms):
-    """The minimum of the largest of some atoms, by a big-M program on interval bounds."""
-    limits, count = propagated(graph, region, slopes=None), graph.neuron_count
-    # Variables: a value and a binary for each neuron, the objective, and the constant 1. An input's
-    # second variable is its distance from the centre.
-    unit = np.eye(2 * count + 2)
-    goal, one, forms, rows = unit[-2], unit[-1], [unit[:INPUTS]], []
-    for index, node in enumerate(graph.nodes[1:-1], 1):
-        if isinstance(node, Affine):
-            forms.append(sum(m.to_sparse() @ forms[at] for at, m in node.terms) + np.outer(node.bias, one))
-        else:
-            span, z = graph.neurons[index], forms[node.source]
-            h, on, low, high = (unit[span], unit[count:][span], limits.lower[span, None], limits.upper[span, None])
-            rows += [-h, z - h, h - z + low * (one - on), h - high * on]
-            forms.append(h)
-    rows.append(forms[-1][atoms] - goal)
-    if region.ball:
-        moves, distances = forms[0] - np.outer(region.centre, one), unit[count : count + INPUTS]
-        rows += [moves - distances, -moves - distances, distances.sum(axis=0) - region.ball.radius * one]
-    binary = np.r_[np.zeros(count), graph.functions == Function.RELU, 0, 0] > 0
-    lower, upper = np.where(binary, 0, -1e3), np.where(binary, 1, 1e3)
-    lower[:INPUTS], upper[:INPUTS], lower[-1], upper[-1] = region.lower, region.upper, 1, 1
-    constraints = LinearConstraint(np.vstack(rows), ub=0)
-    return milp(
-        goal, constraints=constraints, integrality=binary, bounds=Limits(lower, upper), options={"mip_rel_gap": 0}
-    ).fun
+verdict = partial(verdict_of, dual_ascent.search)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -105,7 +37,7 @@ def test_agrees_with_a_milp_on_both_sides_of_the_optimum(seed, monkeypatch, tmp_
     query = query_of(graph, region, formula, least - 2e-3)
     with Recorder(tmp_path) as recorder:
         assert verdict(query, recorder, threads) == "unsat"
-        assert replay(query, decode(io.BytesIO(b"".join(recorder._chunks(range(recorder.mark()))))))
+        assert replay(query, recorded(recorder))
 
 
 def plane(seed, radius):

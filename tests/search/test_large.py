@@ -80,6 +80,7 @@ def test_atoms_are_optimised_without_copying_the_graph(seed, monkeypatch):
 
 
 def test_a_graph_too_large_to_split_is_proved_beyond_crown(monkeypatch, tmp_path):
+    monkeypatch.setattr("clearance.search.semidefinite.MOST_ENTRIES", 0)
     monkeypatch.setattr(relaxation, "_MOST_WEIGHTS", 0)
     monkeypatch.setattr(input_split, "suits", lambda _: False)
     monkeypatch.setattr(dual_ascent, "suits", lambda _: True)

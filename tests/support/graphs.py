@@ -90,7 +90,13 @@ def neuron_values(graph, points):
 
 
 def exact_neuron_values(graph, points):
-    """The same in rationals. Curves are worked out to 50 digits."""
+    """The same in rationals."""
+    values = exact_values(graph, points)
+    return np.vstack([values[0], *(values[node.source] for node in graph.activations.values())])
+
+
+def exact_values(graph, points):
+    """Every node at each column, in rationals. Curves are worked out to 50 digits."""
     values = [rationals(points)]
     for node in graph.nodes[1:]:
         if isinstance(node, Affine):
@@ -101,7 +107,7 @@ def exact_neuron_values(graph, points):
             values.append(total)
         else:
             values.append(np.frompyfunc(_exactly, 2, 1)(int(node.function), values[node.source]))
-    return np.vstack([values[0], *(values[node.source] for node in graph.activations.values())])
+    return values
 
 
 def _exactly(function, z):

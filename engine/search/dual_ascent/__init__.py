@@ -7,7 +7,6 @@ tightened further and the tree starts again. The less a tightening gained, the l
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import count
 
 import numpy as np
@@ -23,8 +22,9 @@ from clearance.search.dual_ascent.problem import Problem
 from clearance.search.dual_ascent.refinement import loose_layers, refine
 from clearance.search.dual_ascent.tree import Tree
 from clearance.search.relu_split.exploration import OverBudget
+from clearance.search.semidefinite import Turns
 from clearance.search.task import Branch, Task
-from clearance.search.threads import in_threads
+from clearance.search.threads import mapped
 
 # The simplex is the quicker up to about this many unstable neurons, or this many of them times inputs.
 _FEW_UNSTABLE, _SMALL_TABLEAU = 200, 75_000
@@ -34,6 +34,7 @@ _FAIR_GAIN = 0.15
 _NEURONS_PER_ROOT = 400
 # The splits of the first refinement for each bound, and their growth from one refinement to the next.
 _FIRST_SPLITS, _GROWTH = 1.5, 4
+_WORK_PER_SECOND = 1e9
 
 
 def suits(branch: Branch) -> bool:
@@ -43,11 +44,11 @@ def suits(branch: Branch) -> bool:
     return not (graph.is_piecewise_linear and is_small)
 
 
-def search(task: Task, branch: Branch) -> bool:
+def search(task: Task, branch: Branch, turns: Turns | None = None) -> bool:
     """Refute a branch of any graph, choices and all."""
     if not _is_flat(branch):
         return close_by_cases(task, branch, search)
-    spent, gap = 0.0, math.inf
+    spent, gap, turns = 0.0, math.inf, turns or Turns(branch)
     for turn in count():
         mark = task.trace.mark()
         cases = _open_cases(task, branch)
@@ -66,12 +67,17 @@ def search(task: Task, branch: Branch) -> bool:
         gain, gap = 1 - tree.gap / gap, tree.gap
         spent = spent or tree.work * branch.bounds.unstable.sum() / _NEURONS_PER_ROOT
         patience = np.clip(_FAIR_GAIN / max(gain, 1e-9), 0.5, 4) ** 2
+        budget = spent * patience if loose_layers(branch.bounds) else math.inf
         try:
-            return tree.close(spent * patience if loose_layers(branch.bounds) else math.inf)
+            return tree.close(min(budget, max(turns.wait(branch) * _WORK_PER_SECOND, spent / 2)))
         except OverBudget:
             task.trace.roll_back(mark)
+        earned = tree.work
         del tree
         branch, work = _tighten(task, branch, turn)
+        if (improved := turns.take(task, branch, (earned + (work or spent)) / _WORK_PER_SECOND)) is None:
+            return False
+        branch = improved
         # Budgets must keep growing even when there is nothing left to tighten.
         spent = max(work, 2 * spent)
     raise AssertionError
@@ -80,7 +86,11 @@ def search(task: Task, branch: Branch) -> bool:
 def _tighten(task: Task, branch: Branch, turn: int) -> tuple[Branch, float]:
     """Optimise slopes on the first turn, then refine ever deeper. Also returns any work counted."""
     if turn == 0:
-        bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=partial(_mapped, task))
+
+        def mapper(improve: Callable[[Indices], Claims], groups: list[Indices]) -> list[Claims]:
+            return mapped(task, lambda _, group: improve(group), groups)
+
+        bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=mapper)
         return replace(branch, bounds=bounds), 0
     _attack(task, turn)
     branch, work = refine(task, branch, _FIRST_SPLITS * _GROWTH ** min(turn - 1, 8))
@@ -100,18 +110,6 @@ def _attack(task: Task, turn: int) -> None:
     if task.options.attack:
         harder = replace(task.options, seed=task.options.seed + turn)
         task.offer(attack(task.query, harder, task.deadline, effort=2 ** min(turn, 8)))
-
-
-def _mapped(task: Task, improve: Callable[[Indices], Claims], groups: list[Indices]) -> list[Claims]:
-    queue, results = enumerate(groups), {}
-
-    def share(task: Task) -> None:
-        for index, group in queue:
-            task.deadline.check()
-            results[index] = improve(group)
-
-    in_threads(task, share)
-    return [results[index] for index in range(len(groups))]
 
 
 def _is_flat(branch: Branch) -> bool:

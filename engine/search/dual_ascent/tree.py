@@ -1,7 +1,9 @@
 """Depth-first search over batches of branches, shared between threads."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -18,7 +20,7 @@ from clearance.search.dual_ascent.branching import CHILD, PARENTS, Brancher, Nod
 from clearance.search.dual_ascent.problem import Problem
 from clearance.search.relu_split.exploration import OverBudget
 from clearance.search.task import Branch, Task
-from clearance.search.threads import in_threads
+from clearance.search.threads import depth_first
 
 _TRIALS = 8
 # With no more unstable neurons than this, a branch goes to the simplex.
@@ -38,7 +40,7 @@ class Tree:
         self._task, self._problem, self._cases = task, problem, cases
         self._atoms = [np.searchsorted(problem.relaxation.neurons, case.atom_neurons) for case in cases]
         self._open: list[Node] = []
-        self._changed, self._busy, self._undecided = threading.Condition(), 0, 0
+        self._lock, self._undecided = threading.Lock(), 0
         brancher = problem.brancher(task.deadline, _TRIALS)
         roots = [self._root(index, case) for index, case in enumerate(cases)]
         for start in range(0, len(roots), SINGLES):
@@ -50,8 +52,7 @@ class Tree:
     def close(self, budget: float) -> bool:
         """Answer as a search does, unless the work exceeds the budget."""
         if self._open:
-            limit = self.work + budget
-            in_threads(self._task, lambda task: self._explore(task, limit))
+            depth_first(self._task, self._open, partial(self._count, self.work + budget), self._new_step)
         return not self._undecided
 
     def _root(self, index: int, case: Branch) -> Node:
@@ -60,41 +61,27 @@ class Tree:
         state[HIGH, slots] = np.minimum(state[HIGH, slots], 0)
         return Node(case.number, index, int(slots[state[LOW, slots].argmax()]), 1.0, 0.0, state)
 
-    def _explore(self, task: Task, limit: float) -> None:
-        brancher = self._problem.brancher(task.deadline, _TRIALS)
-        while parents := self._take(task, limit):
-            survivors, before = [], brancher.ascent.work
-            try:
-                first = task.trace.fresh(2 * len(parents))
-                slots, points, children = brancher.split(parents, first)
-                numbers = np.array([node.number for node in parents])
-                self._problem.report_splits(task.trace, numbers, slots, points, first + 2 * np.arange(len(slots)))
-                survivors = self._settle(task, brancher, children, CHILD)
-            finally:
-                with self._changed:
-                    self._open += survivors
-                    self.work += brancher.ascent.work - before
-                    self._busy -= 1
-                    self._changed.notify_all()
+    def _count(self, limit: float, waiting: int) -> int:
+        if self._undecided >= _MOST_UNDECIDED or (self.work > limit and self._undecided):
+            return 0
+        if self.work > limit:
+            raise OverBudget
+        if (size := waiting * self._problem.root.nbytes) > _FULL:
+            raise MemoryError
+        return PARENTS if size < _CROWDED else 2
 
-    def _take(self, task: Task, limit: float) -> list[Node]:
-        """The deepest open nodes, or none when the search is over."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._open or not self._busy)
-            task.deadline.check()
-            if not self._open or self._undecided >= _MOST_UNDECIDED:
-                return []
-            if self.work > limit and self._undecided:
-                return []
-            if self.work > limit:
-                raise OverBudget
-            size = len(self._open) * self._problem.root.nbytes
-            if size > _FULL:
-                raise MemoryError
-            count = PARENTS if size < _CROWDED else 2
-            taken, self._open[-count:] = self._open[-count:], []
-            self._busy += 1
-            return taken
+    def _new_step(self, task: Task) -> Callable[[list[Node]], list[Node]]:
+        return partial(self._advance, task, self._problem.brancher(task.deadline, _TRIALS))
+
+    def _advance(self, task: Task, brancher: Brancher, parents: list[Node]) -> list[Node]:
+        before, first = brancher.ascent.work, task.trace.fresh(2 * len(parents))
+        slots, points, children = brancher.split(parents, first)
+        numbers = np.array([node.number for node in parents])
+        self._problem.report_splits(task.trace, numbers, slots, points, first + 2 * np.arange(len(slots)))
+        survivors = self._settle(task, brancher, children, CHILD)
+        with self._lock:
+            self.work += brancher.ascent.work - before
+        return survivors
 
     def _settle(self, task: Task, brancher: Brancher, nodes: list[Node], effort: Effort) -> list[Node]:
         """Bound one batch of nodes and close those that can be. Returns the rest, the hardest last."""
@@ -150,6 +137,6 @@ class Tree:
             self._leave_undecided(task, Reason.ROUNDING, point)
 
     def _leave_undecided(self, task: Task, reason: Reason | None, point: Vector | None) -> None:
-        with self._changed:
+        with self._lock:
             task.reason, task.near_miss = reason, point
             self._undecided += 1

@@ -11,7 +11,6 @@ from clearance.bounds.propagation import with_error_terms
 from clearance.bounds.state import Bounds
 from clearance.compiling import kernel
 from clearance.network.functions import Function
-from clearance.network.graph import Affine
 from clearance.proof.multipliers import Multipliers
 from clearance.search.input_split.boxes import Boxes
 from clearance.search.input_split.formula import Cases
@@ -44,9 +43,8 @@ class Splitter:
         places = {index: np.searchsorted(self._kept, [span.start, span.stop]) for index, span in spans.items()}
         self._layers = [(index, start, stop) for index, (start, stop) in places.items() if start < stop]
         self._errors_matter = False
-        maps = [linear for node in graph.nodes if isinstance(node, Affine) for _, linear in node.terms]
         # About the most multiplications that one box can take.
-        self.box_cost = len(self._kept) * sum(linear.shape[0] * linear.fan_in for linear in maps)
+        self.box_cost = len(self._kept) * graph.products
 
         lower, upper = branch.bounds.lower[self._kept][None], branch.bounds.upper[self._kept][None]
         self._first_width = (upper - lower)[0, : len(self._inputs)]

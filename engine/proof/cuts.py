@@ -1,0 +1,195 @@
+"""Linear cuts from quadratic facts: what makes a semidefinite relaxation rigorous.
+
+Every run has (x - l)(u - x) >= 0 at each input and h (z - h) = 0 at each ReLU h = relu(z). Add these up with
+weights. If the sum is concave it lies below its tangent at any point, so that tangent is non-negative on every run
+too. Only the concavity needs checking, which a Cholesky factorisation does. The usual backward pass then bounds
+the objective less the tangent.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from clearance.arrays import Indices, Mask, Matrix, Vector
+from clearance.network.functions import Function
+from clearance.network.graph import Graph
+from clearance.proof.multipliers import Multipliers
+from clearance.proof.rows import Known, Rows, substituted
+
+# For up to this many variables, rounding moves an eigenvalue by less than _ROUNDING: see `Quadratic`.
+_MOST_VARIABLES, _ROUNDING = 2**15, 2.0**-18
+# The most entries that the rows of a cut may have.
+MOST_ENTRIES = 40_000_000
+# Weights and points stay within these sizes, so that all that underflow loses is less than _UNDERFLOW.
+_LEAST, _MOST, _UNDERFLOW = 1e-40, 1e40, 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """On every run, `constant` plus each node's values times its coefficients is at least zero."""
+
+    coefficients: dict[int, Vector]
+    constant: float
+
+    def taken_from(self, graph: Graph, neuron: int, sign: float) -> dict[int, Vector]:
+        """The coefficients of sign * neuron less the cut. The rounding of that one sum is the pass's to pay."""
+        aim = _by_node(graph, np.array([neuron]), np.array([sign]), of_arguments=True)
+        return _added(aim, {node: -values for node, values in self.coefficients.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class CutClaim:
+    """That sign * neuron >= value, with all that it takes to derive the cut and to bound what is left."""
+
+    neuron: int
+    sign: float
+    value: float
+    # Inputs and ReLUs, each with a weight and a value at which the tangent touches.
+    variables: Indices
+    weights: Vector
+    point: Vector
+    surplus: float
+    # The neurons that have rows, each with a price.
+    neurons: Indices
+    prices: Vector
+    multipliers: Multipliers
+
+    def cut(self, known: Known) -> Cut | None:
+        """None unless the weighted sum is concave."""
+        graph = known.graph
+        unstable = (graph.functions == Function.RELU) & (known.lower < 0) & (known.upper > 0)
+        if entries(graph, unstable, self.neurons) > MOST_ENTRIES:
+            return None
+        rows = substituted(known, unstable, self.neurons)
+        weights, point, prices = np.zeros((3, graph.neuron_count))
+        weights[self.variables], point[self.variables], prices[self.neurons] = self.weights, self.point, self.prices
+        variables = np.append(rows.inputs, rows.kept)
+        return Quadratic(known, rows, weights[variables], self.surplus).tangent(point[variables], prices[rows.neurons])
+
+
+def entries(graph: Graph, unstable: Mask, targets: Indices) -> int:
+    """At least the size of the rows for these targets."""
+    kept = np.flatnonzero(unstable[: targets.max(initial=0)])
+    return len(np.union1d(kept, targets)) * (graph.input_size + len(kept))
+
+
+class Quadratic:
+    """The weighted sum, over the variables of some rows: their free inputs, then the values of their kept ReLUs.
+
+    Scaled to a unit diagonal, its Hessian is -2 (I - B). It counts as concave if B's eigenvalues are at most 1 less
+    the `surplus`, which is there to absorb the error terms. B has no entries within a layer, so the largest layer
+    is eliminated by one product C'C, and only the rest is factorised. If that succeeds, no column of C and no entry
+    is larger than 2, and the errors of forming and factorising it add up to less than 32 n^2 2^-53.
+    """
+
+    def __init__(self, known: Known, rows: Rows, weights: Vector, surplus: float) -> None:
+        self._known, self._rows, self._own, self.surplus = known, rows, rows.rows(rows.kept), surplus
+        self.neurons = np.append(rows.inputs, rows.kept)
+        # A variable with no weight takes no part, and counts as an error in the rows that read it.
+        self.weights = np.where((weights >= _LEAST) & (weights <= _MOST), weights, 0.0)
+        used, self._roots = np.flatnonzero(self.weights), np.sqrt(self.weights)
+        layers = np.searchsorted([span.stop for span in known.graph.neurons.values()], self.neurons[used], "right")
+        is_eliminated = layers == np.bincount(layers, minlength=1).argmax()
+        self._first, self._rest = used[is_eliminated], used[~is_eliminated]
+        self._factor: Matrix | None = None
+        if known.graph.is_piecewise_linear and len(used) <= _MOST_VARIABLES and _LEAST <= surplus <= 0.5:
+            self._coupling = self._entries(self._rest, self._first)
+            self._factor = self._factorised()
+
+    @property
+    def is_concave(self) -> bool:
+        return self._factor is not None
+
+    def _entries(self, these: Indices, those: Indices) -> Matrix:
+        """A block of B."""
+        result, inputs = np.zeros((len(these), len(those))), len(self._rows.inputs)
+        for readers, read, block in ((these, those, result), (those, these, result.T)):
+            # Inputs read nothing, and a ReLU only what comes before it.
+            start, stop = np.searchsorted(readers, inputs), np.searchsorted(read, readers.max(initial=0))
+            part = self._rows.matrix[self._own[readers[start:] - inputs], : read[:stop].max(initial=-1) + 1]
+            part = part if part.shape[1] == stop else part.take(read[:stop], axis=1)
+            part *= self._roots[readers[start:], None] / 2
+            part /= self._roots[read[:stop]]
+            block[start:, :stop] += part
+        return result
+
+    def _factorised(self) -> Matrix | None:
+        diagonal = 1 - self.surplus - _ROUNDING
+        complement = self._coupling @ self._coupling.T / -diagonal - self._entries(self._rest, self._rest)
+        complement[np.diag_indices(len(complement))] += diagonal
+        try:
+            factor = np.linalg.cholesky(complement)
+        except np.linalg.LinAlgError:
+            return None
+        return factor if np.isfinite(complement).all() and np.isfinite(factor).all() else None
+
+    def bend(self, move: Vector) -> Vector:
+        """The Hessian times a move of the variables. Like `solve`, it only helps to choose a point."""
+        inputs, pushes = len(self._rows.inputs), np.zeros(len(self._rows.neurons))
+        pushes[self._own] = (self.weights * move)[inputs:]
+        result = pushes @ self._rows.matrix - 2 * self.weights * move
+        result[inputs:] += self.weights[inputs:] * (self._rows.matrix @ move)[self._own]
+        return np.asarray(result)
+
+    def solve(self, gradient: Vector) -> Vector:
+        """About the move that takes this gradient of a concave sum to zero."""
+        move, first, rest, diagonal = np.zeros(len(gradient)), self._first, self._rest, 1 - self.surplus
+        on_first, on_rest = (gradient[part] / (2 * self._roots[part]) for part in (first, rest))
+        if len(rest) and self._factor is not None:
+            on_rest += self._coupling @ on_first / diagonal
+            on_rest = cho_solve((self._factor.T, False), on_rest, check_finite=False)
+        move[rest] = on_rest / self._roots[rest]
+        move[first] = (on_first + on_rest @ self._coupling) / diagonal / self._roots[first]
+        return move
+
+    def tangent(self, point: Vector, prices: Vector) -> Cut | None:
+        """The cut at a point of the variables, or None if the sum is not concave.
+
+        Each row's price adds so many times "z is at least its lower bound" or, if negative, "at most its upper".
+        """
+        if not (self.is_concave and np.all(abs(np.append(point, prices)) <= _MOST)):
+            return None
+        known, rows, inputs, charge = self._known, self._rows, len(self._rows.inputs), self._known.roundoff
+        lower, upper = known.lower[self.neurons], known.upper[self.neurons]
+        size = np.maximum(abs(lower), abs(upper))
+        reach = np.maximum(abs(np.append(lower[:inputs], np.zeros(len(rows.kept))) - point), abs(upper - point))
+        x, h, on_x, on_h = point[:inputs], point[inputs:], self.weights[:inputs], self.weights[inputs:]
+        below, above = x - lower[:inputs], upper[:inputs] - x
+
+        # Each z lies within `error` of z_at + row @ (variables - point), counting only those with weight.
+        z_at, doubts = (rows.matrix @ point + rows.offset)[self._own], charge * abs(point) + reach * (self.weights == 0)
+        ignored = np.concatenate([abs(part) @ doubts for part in np.split(rows.matrix, range(64, len(prices), 64))])
+        error = (rows.slack + ignored + charge * abs(rows.offset))[self._own] * (1 + charge)
+        # The error meets h's own move, which either its bounds limit or the surplus pays for.
+        allowance = on_h @ np.minimum(error * reach[inputs:], error**2 / (4 * self.surplus))
+
+        slopes = np.append(on_x * (above - below), on_h * (z_at - 2 * h))
+        ends = known.lower[rows.neurons], known.upper[rows.neurons]
+        constant = on_x @ (below * above) - slopes[:inputs] @ x - on_h @ (h * (z_at - h))
+        constant += allowance - prices @ np.where(prices > 0, *ends)
+        magnitude = on_x @ (abs(below * above) + (abs(below) + abs(above)) * (abs(x) + size[:inputs]))
+        magnitude += on_h @ ((abs(z_at) + 3 * abs(h)) * (abs(h) + size[inputs:]))
+        magnitude += allowance + abs(prices) @ np.maximum(*map(abs, ends))
+        on_z = prices.copy()
+        on_z[self._own] += on_h * h
+        on_values = _by_node(known.graph, self.neurons, slopes, of_arguments=False)
+        on_arguments = _by_node(known.graph, rows.neurons, on_z, of_arguments=True)
+        underflow = _UNDERFLOW * (1 + size.sum())
+        return Cut(_added(on_values, on_arguments), float(constant + 4 * charge * magnitude + underflow))
+
+
+def _by_node(graph: Graph, neurons: Indices, values: Vector, *, of_arguments: bool) -> dict[int, Vector]:
+    """Coefficients on some neurons' values or arguments, as coefficients on nodes."""
+    result: dict[int, Vector] = {}
+    dense = np.zeros(graph.neuron_count)
+    dense[neurons] = values
+    for index, span in graph.neurons.items():
+        if dense[span].any():
+            node = graph.activations[index].source if of_arguments and index else index
+            result = _added(result, {node: dense[span]})
+    return result
+
+
+def _added(first: dict[int, Vector], second: dict[int, Vector]) -> dict[int, Vector]:
+    return first | second | {node: first[node] + second[node] for node in first.keys() & second.keys()}

@@ -1,0 +1,105 @@
+"""Substitute stable neurons away, so that each neuron left is one linear row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from clearance.arrays import Indices, Mask, Matrix, Vector
+from clearance.network.functions import Function
+from clearance.network.graph import Affine, Graph
+
+_BLOCK_ENTRIES = 2**19
+
+
+class Known(Protocol):
+    """Bounds on a graph's neurons, the slack of each affine node, and a relative error that covers any sum."""
+
+    @property
+    def graph(self) -> Graph: ...
+    @property
+    def lower(self) -> Vector: ...
+    @property
+    def upper(self) -> Vector: ...
+    @property
+    def slack(self) -> dict[int, Vector]: ...
+    @property
+    def roundoff(self) -> float: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Each of the `neurons` lies within `slack` of `matrix @ [inputs; values of kept neurons] + offset`.
+
+    The slack covers the model's error terms and the rounding of the substitution. `inputs` are those free to move.
+    """
+
+    inputs: Indices
+    kept: Indices
+    neurons: Indices
+    matrix: Matrix
+    offset: Vector
+    slack: Vector
+
+    def rows(self, neurons: Indices) -> Indices:
+        return np.searchsorted(self.neurons, neurons)
+
+
+def substituted(known: Known, keep: Mask, targets: Indices, pause: Callable[[], None] = lambda: None) -> Rows:
+    """Rows for the targets, and for the neurons to keep in the layers before them.
+
+    Every neuron whose function is not linear between its bounds must be kept. `pause` is called now and then.
+    """
+    graph = known.graph
+    keep = keep & (graph.functions != Function.IDENTITY)
+    last = targets.max() if len(targets) else graph.neuron_count - 1
+    keep[max(span.start for span in graph.neurons.values() if span.start <= last) :] = False
+    kept = np.flatnonzero(keep)
+    neurons = np.union1d(kept, targets)
+
+    lower, upper = known.lower[graph.neurons[0]], known.upper[graph.neurons[0]]
+    size = np.maximum(abs(lower), abs(upper))
+    # An input pinned to a decimal is a last bit wide, which is within the roundoff that the slack pays for.
+    free = upper - lower > 2.0**-51 * size
+    inputs = np.flatnonzero(free)
+    matrix = np.zeros((len(neurons), len(inputs) + len(kept)))
+    offset, slack = np.zeros(len(neurons)), np.zeros(len(neurons))
+
+    block = max(16, _BLOCK_ENTRIES // max(node.size for node in graph.nodes))
+    for index, activation in graph.activations.items():
+        first, stop = np.searchsorted(neurons, [graph.neurons[index].start, graph.neurons[index].stop])
+        for start in range(first, stop, block):
+            pause()
+            rows = slice(start, min(start + block, stop))
+            units = np.zeros((activation.size, rows.stop - start))
+            units[neurons[rows] - graph.neurons[index].start, np.arange(rows.stop - start)] = 1
+            on_kept = matrix[rows, len(inputs) :]
+            on_inputs = _walk(known, activation.source, units, keep, kept, on_kept, offset[rows], slack[rows])
+            matrix[rows, : len(inputs)] = on_inputs[inputs].T
+            offset[rows] += np.where(free, 0, lower) @ on_inputs
+            slack[rows] += known.roundoff * (size @ abs(on_inputs))
+    return Rows(inputs, kept, neurons, matrix, offset, slack)
+
+
+def _walk(
+    known: Known, start: int, units: Matrix, keep: Mask, kept: Indices, on_kept: Matrix, offset: Vector, slack: Vector
+) -> Matrix:
+    """Walk back through stable neurons, filling in the last three arguments. Returns input coefficients."""
+    graph = known.graph
+
+    def at_affine(index: int, coefficients: Matrix) -> None:
+        node = graph.nodes[index]
+        assert isinstance(node, Affine)
+        offset[:] += node.bias @ coefficients
+        slack[:] += known.slack[index] @ abs(coefficients)
+
+    def through_activation(index: int, coefficients: Matrix) -> Matrix:
+        span = graph.neurons[index]
+        first, stop = np.searchsorted(kept, [span.start, span.stop])
+        on_kept[:, first:stop] = coefficients[keep[span]].T
+        if graph.activations[index].function is not Function.IDENTITY:
+            coefficients[keep[span] | (known.upper[span] <= 0)] = 0
+        return coefficients
+
+    return graph.pull_back(start, units, through_activation, at_affine)

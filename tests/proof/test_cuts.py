@@ -1,0 +1,95 @@
+"""A cut holds on every run, in exact arithmetic and under any errors, and only a concave sum gives one."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from clearance.network.functions import Function
+from clearance.network.graph import Affine, Graph, Tolerance
+from clearance.proof.cuts import Quadratic
+from clearance.proof.rows import substituted
+from support.graphs import exact_values, propagated, random_graph, random_region, rationals, sample
+
+SURPLUS = 1e-3
+
+
+def rows_of(bounds):
+    return substituted(bounds, bounds.unstable, np.arange(bounds.graph.neuron_count)[-3:])
+
+
+def largest_eigenvalue(rows, weights):
+    """Of B, written out in full."""
+    used, inputs = weights > 0, len(rows.inputs)
+    matrix = np.vstack([np.zeros((inputs, len(weights))), rows.matrix[: len(rows.kept)]]) * weights[:, None]
+    roots = np.sqrt(weights[used])
+    return np.linalg.eigvalsh((matrix + matrix.T)[np.ix_(used, used)] / 2 / np.outer(roots, roots))[-1]
+
+
+def weights_near_the_limit(bounds, rows, rng, limit=1 - 2 * SURPLUS):
+    """Random weights, some of them zero, with earlier layers made heavier until the eigenvalue is just under this."""
+    neurons = np.append(rows.inputs, rows.kept)
+    layers = np.searchsorted([span.stop for span in bounds.graph.neurons.values()], neurons, "right")
+    weights, low, high = rng.lognormal(size=len(neurons)) * (rng.random(len(neurons)) < 0.9), -20.0, 20.0
+    for _ in range(50):
+        middle = (low + high) / 2
+        is_under = largest_eigenvalue(rows, weights / np.exp(middle * layers)) < limit
+        low, high = (low, middle) if is_under else (middle, high)
+    return weights / np.exp(high * layers)
+
+
+def value_of(cut, values):
+    return sum(rationals(on) @ rationals(values[node]) for node, on in cut.coefficients.items()) + Fraction(
+        cut.constant
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_concavity_agrees_with_the_eigenvalues(seed):
+    bounds = propagated(random_graph(seed), random_region(seed, 0.5))
+    for limit, expected in [(1 - SURPLUS - 1e-5, True), (1 - SURPLUS + 1e-9, False), (3.0, False)]:
+        weights = weights_near_the_limit(bounds, rows := rows_of(bounds), np.random.default_rng(seed), limit)
+        quadratic = Quadratic(bounds, rows, weights, SURPLUS)
+        assert quadratic.is_concave is expected
+        assert (quadratic.tangent(np.zeros(len(weights)), np.zeros(len(rows.neurons))) is not None) is expected
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("radius", "decades"), [(0.5, 0), (1e-7, 0), (0.3, 4)])
+def test_a_cut_holds_exactly_even_where_it_touches(seed, radius, decades):
+    rng, region = np.random.default_rng(seed), random_region(seed, radius)
+    bounds = propagated(graph := random_graph(seed, decades=decades), region)
+    rows = rows_of(bounds)
+    quadratic = Quadratic(bounds, rows, weights_near_the_limit(bounds, rows, rng), SURPLUS)
+    # At a corner every weighted fact is exactly zero, so the tangent there has no room to spare.
+    corner = np.where(rng.random(len(region.lower)) < 0.5, region.lower, region.upper)
+    values = exact_values(graph, np.column_stack([corner, sample(region, 5, seed)]))
+    at_corner = np.concatenate([values[node][:, 0] for node in graph.neurons]).astype(float)[quadratic.neurons]
+    assert min(value_of(quadratic.tangent(at_corner, np.zeros(len(rows.neurons))), values)) >= 0
+    anywhere = at_corner + radius * rng.normal(size=len(at_corner))
+    assert min(value_of(quadratic.tangent(anywhere, rng.normal(size=len(rows.neurons))), values)) >= 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_cut_allows_for_error_terms(seed):
+    rng, region, error = np.random.default_rng(seed), random_region(seed, 0.01), 0.2
+    nodes = random_graph(seed).nodes
+    noisy = Graph(tuple(replace(n, approximation=Tolerance(0.0, error)) if isinstance(n, Affine) else n for n in nodes))
+    rows = rows_of(bounds := propagated(noisy, region))
+    quadratic = Quadratic(bounds, rows, weights_near_the_limit(bounds, rows, rng), SURPLUS)
+    corner = region.lower[:, None]
+    exact = Graph(nodes).evaluate(corner)
+    point = np.concatenate([exact[node][:, 0] for node in noisy.neurons])[quadratic.neurons]
+    cut = quadratic.tangent(point, np.zeros(len(rows.neurons)))
+    for _ in range(20):
+        run = [
+            replace(n, bias=n.bias + error * rng.choice([-1, 1], n.size)) if isinstance(n, Affine) else n for n in nodes
+        ]
+        assert value_of(cut, Graph(tuple(run)).evaluate(corner))[0] >= 0
+
+
+def test_curved_neurons_give_no_cut():
+    bounds = propagated(random_graph(0, Function.SIGMOID), random_region(0, 0.5))
+    weights = weights_near_the_limit(bounds, rows := rows_of(bounds), np.random.default_rng(0))
+    assert not Quadratic(bounds, rows, weights, SURPLUS).is_concave
