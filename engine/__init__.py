@@ -6,7 +6,7 @@ Names are imported on first use, so `import clearance` is quick. To export one, 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "api.batch": ["verify_all"],

@@ -3,77 +3,26 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from clearance.api.keywords import BoundsOptions, RobustnessOptions
+from clearance.api.cases import Case, Setting
+from clearance.api.keywords import RobustnessOptions
+from clearance.api.networks import arithmetic_of, criterion_of, prepared
 from clearance.api.parsing import Selection
+from clearance.api.pixels import scale_of
 from clearance.api.transforming import Transforming, check_options, is_layered
-from clearance.arrays import Indices, Mask, Matrix, Vector
-from clearance.errors import InputError, ModelError
-from clearance.network.loading import Source, load
-from clearance.network.model import Head, Network
-from clearance.network.preprocessing import normalised
-from clearance.options import Arithmetic, Norm
-from clearance.query.criterion import Criterion
-from clearance.query.neighbourhood import Neighbourhood
-from clearance.query.robustness import Robustness, scores_at
-from clearance.runs.inputs.reading import Data, Inputs, checked_labels, read_inputs, read_labels
-from clearance.runs.inputs.schema import Schema, read_schema
+from clearance.arrays import Indices, Matrix, Vector
+from clearance.errors import InputError
+from clearance.network.loading import Source
+from clearance.network.model import Network
+from clearance.query.robustness import scores_at
+from clearance.runs.inputs.reading import Data, checked_labels, read_inputs, read_labels
+from clearance.runs.inputs.schema import read_schema
 
 _UNSET = -1
-# Whole numbers up to 255 in an input this large are more likely pixels than counts.
-_IMAGE_SIZE = 256
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    index: int
-    # In the model's input shape and type.
-    point: Matrix
-    # None stands for the model's own prediction.
-    label: int | None
-    target: int | None
-    source: str | None
-
-
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """What all the cases of a run share."""
-
-    network: Network
-    norm: Norm
-    arithmetic: Arithmetic
-    # The domain, as values that the model's type can hold, and the features that may change.
-    lower: Vector
-    upper: Vector
-    movable: Mask
-    criterion: Criterion
-    schema: Schema | None
-    transforming: Transforming | None = None
-
-    def neighbourhood(self, case: Case) -> Neighbourhood:
-        centre, schema = case.point.ravel().astype(np.float64), self.schema
-        lower = np.where(self.movable, np.minimum(self.lower, centre), centre)
-        upper = np.where(self.movable, np.maximum(self.upper, centre), centre)
-        if schema:
-            lower, upper = np.where(schema.may_fall, lower, centre), np.where(schema.may_rise, upper, centre)
-        plain = Neighbourhood(centre, lower, upper, self.norm, case.point.dtype)
-        return schema.measure.around(plain) if schema else plain
-
-    def problem(self, case: Case) -> Robustness:
-        criterion, label = self.criterion, case.label
-        if label is None:
-            label = criterion.predicted(scores := scores_at(self.network, case.point))
-            if criterion.max_change is not None:
-                if not np.isfinite(scores).all():
-                    raise InputError(f"the model's output for input {case.index} is not finite; see --select")
-                criterion = replace(criterion, reference=tuple(scores.tolist()))
-        space = self.neighbourhood(case)
-        problem = Robustness(self.network, space, label, case.target, self.arithmetic, criterion)
-        return self.transforming.applied(problem) if self.transforming else problem
 
 
 class Problems:
@@ -82,7 +31,7 @@ class Problems:
     def __init__(self, model: Network | Source, data: Data, options: RobustnessOptions) -> None:
         check_options(options)
         self.model, network = prepared(model, options)
-        self._criterion = _criterion(network, options)
+        self._criterion = criterion_of(network, options)
         self._classes = network.outputs[0].size if self._criterion.threshold is None else 2
         schema = None if options.schema is None else read_schema(options.schema)
         self._network, self._dtype = network, network.inputs[0].dtype
@@ -101,7 +50,7 @@ class Problems:
         self.has_labels = self._labels is not None
         selected = chosen(options.select, len(self.inputs), "--select", f"{self.inputs.name} holds", "inputs")
 
-        self.scale = _scale(self.inputs, selected, options)
+        self.scale = scale_of(self.inputs, selected, options)
         self.domain = options.domain or ((-math.inf,), (math.inf,))
         if self.inputs.white and not options.domain:
             self.domain = ((0.0,), (float(self._scaled(np.array(self.inputs.white))),))
@@ -246,84 +195,6 @@ def chosen(selection: Selection | None, count: int, option: str, owner: str, thi
     return np.flatnonzero(is_chosen)
 
 
-def prepared(model: Network | Source, options: RobustnessOptions) -> tuple[Network, Network]:
-    """The model as its file has it, and after any --mean and --std."""
-    network = _loaded(model, options.output)
-    mean, std = (np.array(values) if values else None for values in (options.mean, options.std))
-    return network, normalised(network, mean, std) if options.mean or options.std else network
-
-
-def _loaded(model: Network | Source, output: str | None) -> Network:
-    if not isinstance(model, Network):
-        return load(model, output=output)
-    if output not in (None, model.outputs[0].name):
-        raise InputError("`output` applies to a model's file: pass it to clearance.load instead")
-    return model
-
-
-def _criterion(network: Network, options: RobustnessOptions) -> Criterion:
-    port, threshold = network.outputs[0], options.threshold
-    if len({entry.dtype for entry in network.inputs}) > 1:
-        raise ModelError(f"{network.name}: its inputs differ in type; state the question for `verify` instead")
-    if len(network.outputs) > 1:
-        names = ", ".join(entry.name for entry in network.outputs)
-        raise ModelError(f"{network.name} has the outputs {names}; pick the class scores with --output")
-    if isinstance(options, BoundsOptions):
-        return Criterion(max_change=math.inf)  # No classes, and no change counts.
-    if options.max_change is not None:
-        for name in ("threshold", "margin", "target", "label", "labels"):
-            if getattr(options, name) is not None:
-                raise InputError(f"--max-change is for regression, which has no classes; leave out --{name}")
-        return Criterion(max_change=options.max_change)
-    if threshold is None and port.size == 1 and port.head is Head.SIGMOID:
-        threshold = 0.5
-    if threshold is not None:
-        if port.size > 2:
-            raise InputError(f"--threshold is for one score or two, but {network.name} gives {port.size:,}")
-        if port.head in (Head.SIGMOID, Head.SOFTMAX) and not 0 < threshold < 1:
-            raise InputError(f"--threshold {threshold:g}: {network.name} gives probabilities, from 0 to 1")
-    elif port.size == 1:
-        raise ModelError(
-            f"{network.name} has one output, so no class can overtake another; give --threshold or --max-change"
-        )
-    if port.size not in port.shape:
-        raise ModelError(f"{network.name}: its output {port.shape} is not one score for each class; see --output")
-    return Criterion(options.margin or 0.0, threshold)
-
-
-def _scale(inputs: Inputs, selected: Indices, options: RobustnessOptions) -> float:
-    values = inputs.values
-    is_bytes = values.dtype == np.uint8
-    if options.scale is not None:
-        if options.scale >= 255 and (is_bytes or _look_like_pixels(inputs, selected)):
-            raise InputError(
-                f"{inputs.name}: --scale multiplies the stored 8-bit values; give 1/255 for 0 to 1, or 1 to keep them"
-            )
-        return options.scale
-    if inputs.white:
-        return 1 / inputs.white
-    is_stated = options.domain is not None and max(options.domain[1]) == 255
-    if not is_stated and _look_like_pixels(inputs, selected):
-        raise InputError(
-            f"{inputs.name}: these are 8-bit integers, and models differ in the range they take; "
-            "give --scale 1/255 --domain 0 1 for 0 to 1, or --scale 1 to keep them"
-        )
-    return 1.0
-
-
-def _look_like_pixels(inputs: Inputs, selected: Indices) -> bool:
-    values = inputs.values
-    is_large = values[0].size >= _IMAGE_SIZE and (inputs.is_text or values.dtype.kind in "iu")
-    if values.dtype != np.uint8 and not is_large:
-        return False
-    brightest = 0
-    for _, rows in inputs.blocks(selected):
-        if not (rows.min() >= 0 and rows.max() <= 255 and (rows == np.rint(rows)).all()):
-            return False
-        brightest = max(brightest, rows.max())
-    return brightest > 1
-
-
 def _limits(domain: tuple[Sequence[float], Sequence[float]], size: int) -> tuple[Vector, Vector]:
     if not all(len(ends) in (1, size) for ends in domain):
         raise InputError(f"--domain: each end is one number, or one for each of the model's {size:,} values")
@@ -337,9 +208,3 @@ def _rounded_up(values: Vector, dtype: np.dtype[Any]) -> Vector:
     with np.errstate(over="ignore"):
         nearest = values.astype(dtype)
     return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest).astype(np.float64)
-
-
-def arithmetic_of(network: Network, asked: Arithmetic | None) -> Arithmetic:
-    if asked not in (None, Arithmetic.REAL, network.arithmetic):
-        raise InputError(f"--arithmetic {asked}: {network.name} computes in {network.arithmetic}; give that, or real")
-    return asked or network.arithmetic

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
+from clearance.api.cases import Case, Setting
 from clearance.api.certificates import Certifier, has_lost_certificate, prepare_folder, require_piecewise_linear
 from clearance.api.keywords import CertifyOptions, RobustnessOptions, finite_or_none
-from clearance.api.problems import Case, Problems, Setting
+from clearance.api.problems import Problems
 from clearance.api.transforming import is_layered
 from clearance.api.verification import search_options
 from clearance.deadline import Deadline

@@ -12,7 +12,8 @@ from scipy.sparse import csr_array
 
 from clearance.api.calling import usable_cores
 from clearance.api.keywords import FOR_BALLS, BoundsOptions, finite_or_none
-from clearance.api.problems import Problems, arithmetic_of, prepared
+from clearance.api.networks import arithmetic_of, prepared
+from clearance.api.problems import Problems
 from clearance.api.verification import prepare, search_options
 from clearance.arrays import Matrix
 from clearance.errors import InputError

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from clearance.arrays import Vector
 from clearance.bounds.dual import Objective, dual_bound
@@ -24,6 +25,29 @@ _LOSS = 25
 SURPLUS_SHARE = 0.25
 # A claim gives up this share of its neuron's width, so that another machine's rounding bears it out.
 _MARGIN = 1e-9
+
+
+class _Solvable(Quadratic):
+    """With what it takes to choose a point, which a checker never needs."""
+
+    def bend(self, move: Vector) -> Vector:
+        """The Hessian times a move of the variables."""
+        inputs, pushes = len(self._rows.inputs), np.zeros(len(self._rows.neurons))
+        pushes[self._own] = (self.weights * move)[inputs:]
+        result = pushes @ self._rows.matrix - 2 * self.weights * move
+        result[inputs:] += self.weights[inputs:] * (self._rows.matrix @ move)[self._own]
+        return np.asarray(result)
+
+    def solve(self, gradient: Vector) -> Vector:
+        """About the move that takes this gradient of a concave sum to zero."""
+        move, first, rest, diagonal = np.zeros(len(gradient)), self._first, self._rest, 1 - self.surplus
+        on_first, on_rest = (gradient[part] / (2 * self._roots[part]) for part in (first, rest))
+        if len(rest) and self._factor is not None:
+            on_rest += self._coupling @ on_first / diagonal
+            on_rest = cho_solve((self._factor.T, False), on_rest, check_finite=False)
+        move[rest] = on_rest / self._roots[rest]
+        move[first] = (on_first + on_rest @ self._coupling) / diagonal / self._roots[first]
+        return move
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +97,7 @@ class Proposal:
         errors = means[own, WEIGHT] @ rows.slack[own] ** 2 / 4
         balanced = np.sqrt(errors / (2 * _LOSS * means[:, LOOSENESS].sum() + 1e-100))
         surplus = float(np.float32(np.clip(balanced, 1e-3 * caution, SURPLUS_SHARE * caution)))
-        quadratic = Quadratic(self.bounds, rows, weights.astype(np.float32).astype(float), surplus)
+        quadratic = _Solvable(self.bounds, rows, weights.astype(np.float32).astype(float), surplus)
         if not quadratic.is_concave:
             return None
 

@@ -9,7 +9,6 @@ the objective less the tangent.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve
 
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.network.functions import Function
@@ -123,25 +122,6 @@ class Quadratic:
         except np.linalg.LinAlgError:
             return None
         return factor if np.isfinite(complement).all() and np.isfinite(factor).all() else None
-
-    def bend(self, move: Vector) -> Vector:
-        """The Hessian times a move of the variables. Like `solve`, it only helps to choose a point."""
-        inputs, pushes = len(self._rows.inputs), np.zeros(len(self._rows.neurons))
-        pushes[self._own] = (self.weights * move)[inputs:]
-        result = pushes @ self._rows.matrix - 2 * self.weights * move
-        result[inputs:] += self.weights[inputs:] * (self._rows.matrix @ move)[self._own]
-        return np.asarray(result)
-
-    def solve(self, gradient: Vector) -> Vector:
-        """About the move that takes this gradient of a concave sum to zero."""
-        move, first, rest, diagonal = np.zeros(len(gradient)), self._first, self._rest, 1 - self.surplus
-        on_first, on_rest = (gradient[part] / (2 * self._roots[part]) for part in (first, rest))
-        if len(rest) and self._factor is not None:
-            on_rest += self._coupling @ on_first / diagonal
-            on_rest = cho_solve((self._factor.T, False), on_rest, check_finite=False)
-        move[rest] = on_rest / self._roots[rest]
-        move[first] = (on_first + on_rest @ self._coupling) / diagonal / self._roots[first]
-        return move
 
     def tangent(self, point: Vector, prices: Vector) -> Cut | None:
         """The cut at a point of the variables, or None if the sum is not concave.

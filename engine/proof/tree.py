@@ -148,7 +148,8 @@ class _Tree:
     def tighten_by_cut(self, numbers: Indices, sides: Indices, values: Vector, *arrays: Any) -> None:
         variables, weights, point, surplus, neurons, prices, *packed = arrays
         _require(len(numbers) == len(sides) == len(values) == len(surplus) == 1, "the step is malformed")
-        _require(len(variables) == len(weights) == len(point) and len(neurons) == len(prices), "the step is malformed")
+        _require(len(variables) == len(weights) == len(point), "the step is malformed")
+        _require(len(neurons) == len(prices) > 0, "the step is malformed")
         self._require_neurons(np.append(variables, neurons))
         _require(np.all(neurons >= self._query.graph.input_size), "an input has a price")
         columns, (side,), (value,) = self._columns(sides), sides.tolist(), values.tolist()

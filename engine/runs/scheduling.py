@@ -181,7 +181,9 @@ class Schedule(Generic[R]):
     def _take(self, slots: int) -> list[int]:
         """Enough cases for a slice of time, and no more than one worker's share."""
         count = min(SLICE_SECONDS / self._seconds_per_case, len(self._queue) / slots, _LARGEST_CHUNK)
-        count = min(self._job.batch_size, len(self._queue)) if self._is_batching else count
+        if self._is_batching:
+            # However many workers there are, so that the same cases always go together.
+            count = min(self._job.batch_size, len(self._queue))
         # A case that was with a worker when it died goes alone, so that the culprit is found.
         count = 1 if self._queue[0] in self._deaths else max(1, int(count))
         return [self._queue.popleft() for _ in range(count)]

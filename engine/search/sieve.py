@@ -86,8 +86,10 @@ class _Group:
                 if relaxation and relaxation.is_plain:
                     for member in self._hopeless(relaxation):
                         yield member, Decision(Verdict.UNKNOWN, reason=Reason.RELAXATION)
-        if not relaxation and settings.search.attack:
-            yield from self._broken()
+        if settings.search.attack and not (relaxation and relaxation.is_plain):
+            # No relaxation proves an input that has a witness, and some would take long to find that out.
+            failure = relaxation and Decision(Verdict.UNKNOWN, reason=Reason.RELAXATION)
+            yield from ((member, failure or decision) for member, decision in self._broken())
         difficulties = np.nan_to_num(-shortfall(self._query.formula, self._atoms))
         for member in self._open.tolist():
             yield member, Decision(Verdict.UNKNOWN, reason=Reason.TIMEOUT, difficulty=float(difficulties[member]))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from clearance.arrays import Indices, Matrix, Vector
+from clearance.attacks.descent import attack
 from clearance.bounds.propagation import propagate
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
@@ -22,6 +23,7 @@ from clearance.records import Evidence, Reason
 
 # Replays per offer: they are dear, and if the best candidates fail the rest will too.
 _REPLAYS = 3
+_HARDEST_TURN = 8
 
 
 class Found(Exception):
@@ -80,6 +82,12 @@ class Task:
         for column in np.argsort(gaps)[:_REPLAYS]:
             if gaps[column] <= 0:
                 self.replay(points[:, column])
+
+    def attack_again(self, turn: int) -> None:
+        """Raise `Found` if the attack succeeds with new starts, and an effort that doubles each turn."""
+        if self.options.attack:
+            options = replace(self.options, seed=self.options.seed + turn)
+            self.offer(attack(self.query, options, self.deadline, effort=2 ** min(turn, _HARDEST_TURN)))
 
     def replay(self, point: Vector) -> None:
         """Raise `Found` if the original model makes this point a witness, whatever our graph says."""

@@ -120,3 +120,15 @@ def test_compiling_in_a_worker_is_given_back_to_the_budget():
         schedule = scheduling.Schedule(job, ledger, 2, None, 0.25)
         schedule._workers = Compiling()
         assert [r.verdict for r in schedule.records(lambda _: None)] == ["unsat"] * 3
+
+
+def test_after_batches_a_budget_goes_to_the_easiest_first():
+    def answer_easy(cases, _):
+        for case in cases:
+            yield question.answer(case, 0.0, 1, None), case[1].seconds
+
+    run = pretend([Need(40), Need(), Need(5), Need(20), Need()], budget=1000)
+    question, run.job.batch_size = run.job.question, 2
+    question.answer_easy = answer_easy
+    assert [record.verdict for record in run] == ["unsat"] * 5
+    assert [index for index, seconds, _ in question.asked if seconds] == [2, 3, 0]

@@ -12,7 +12,6 @@ from itertools import count
 import numpy as np
 
 from clearance.arrays import Indices
-from clearance.attacks.descent import attack
 from clearance.bounds.optimised import Claims, optimise
 from clearance.bounds.outputs import optimise_atoms
 from clearance.bounds.relaxation import TooLarge
@@ -92,7 +91,7 @@ def _tighten(task: Task, branch: Branch, turn: int) -> tuple[Branch, float]:
 
         bounds = optimise(branch.bounds, task.deadline, task.trace, branch.number, mapper=mapper)
         return replace(branch, bounds=bounds), 0
-    _attack(task, turn)
+    task.attack_again(turn)
     branch, work = refine(task, branch, _FIRST_SPLITS * _GROWTH ** min(turn - 1, 8))
     return task.propagated(branch), work
 
@@ -102,14 +101,8 @@ def _without_splitting(task: Task, branch: Branch, atoms: Indices) -> bool:
     bounds = optimise_atoms(branch.bounds, atoms, np.ones(len(atoms)), task.deadline, task.trace, branch.number)
     if not _open_cases(task, replace(branch, bounds=bounds)):
         return True
-    _attack(task, 2)
+    task.attack_again(2)
     return task.give_up(Reason.MEMORY)
-
-
-def _attack(task: Task, turn: int) -> None:
-    if task.options.attack:
-        harder = replace(task.options, seed=task.options.seed + turn)
-        task.offer(attack(task.query, harder, task.deadline, effort=2 ** min(turn, 8)))
 
 
 def _is_flat(branch: Branch) -> bool:

@@ -9,7 +9,6 @@ from itertools import count
 
 import numpy as np
 
-from clearance.attacks.descent import attack
 from clearance.encoders.elimination import Reduced, eliminate
 from clearance.encoders.reluplex import encode
 from clearance.options import Encoding
@@ -25,7 +24,7 @@ def search(task: Task, branch: Branch) -> bool:
     """Refute a branch of a piecewise-linear graph, choices and all."""
     exact, refinement = task.options.encoding is not Encoding.LP, Refinement()
     budget = refinement.first_budget(branch.bounds) if exact else np.inf
-    for attempt in count():
+    for turn in count(1):
         if budget >= lp_work(branch.bounds, branch.bounds.graph.neuron_count) or _is_refuted(task, branch):
             mark = task.trace.mark()
             try:
@@ -34,9 +33,7 @@ def search(task: Task, branch: Branch) -> bool:
                 return task.give_up(Reason.RELAXATION)
             except OverBudget:
                 task.trace.roll_back(mark)
-        if task.options.attack:
-            harder = replace(task.options, seed=task.options.seed + attempt + 1)
-            task.offer(attack(task.query, harder, task.deadline, effort=2 ** (attempt + 1)))
+        task.attack_again(turn)
         branch, budget = refinement.improve(task, branch)
     raise AssertionError
 

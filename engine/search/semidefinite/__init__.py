@@ -27,6 +27,8 @@ from clearance.search.task import Branch, Task
 _FEWEST_INPUTS, _FEWEST_UNSTABLE = 64, 48
 # Seconds of work, as `Costs` counts them. A network of few layers starts with this credit.
 _HEAD_START, _FEW_LAYERS = 0.08, 3
+# A factorisation cannot be interrupted, so a longer one would overrun time limits.
+_LONGEST_PROOF = 1.0
 # Trees are grown if the roots leave no more than this share of the triangles' gap. Their budget grows by turns.
 _PROMISING, _GROWTH = 0.3, 6
 # A layer that narrows by less than this share is the last to be tightened.
@@ -53,7 +55,8 @@ class Turns:
         graph = branch.bounds.graph
         layer = max(graph.neurons) if self._wants_atoms else self._untightened[0]
         count = len(aims) if self._wants_atoms else 2 * len(loose_neurons(branch.bounds, layer))
-        return Costs.of(branch.bounds, graph.neurons[layer].start).of_bounds(count, SWEEPS[0]) - self._credit
+        costs = Costs.of(branch.bounds, graph.neurons[layer].start)
+        return costs.of_bounds(count, SWEEPS[0]) - self._credit if costs.proof <= _LONGEST_PROOF else math.inf
 
     def take(self, task: Task, branch: Branch, earned: float = 0.0) -> Branch | None:
         """The branch after as much as the credit allows. None after `task.give_up`."""

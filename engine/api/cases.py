@@ -1,0 +1,63 @@
+"""What a worker needs to make each case of a run into a robustness problem."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clearance.api.transforming import Transforming
+from clearance.arrays import Mask, Matrix, Vector
+from clearance.errors import InputError
+from clearance.network.model import Network
+from clearance.options import Arithmetic, Norm
+from clearance.query.criterion import Criterion
+from clearance.query.neighbourhood import Neighbourhood
+from clearance.query.robustness import Robustness, scores_at
+from clearance.runs.inputs.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    index: int
+    # In the model's input shape and type.
+    point: Matrix
+    # None stands for the model's own prediction.
+    label: int | None
+    target: int | None
+    source: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What all the cases of a run share."""
+
+    network: Network
+    norm: Norm
+    arithmetic: Arithmetic
+    # The domain, as values that the model's type can hold, and the features that may change.
+    lower: Vector
+    upper: Vector
+    movable: Mask
+    criterion: Criterion
+    schema: Schema | None
+    transforming: Transforming | None = None
+
+    def neighbourhood(self, case: Case) -> Neighbourhood:
+        centre, schema = case.point.ravel().astype(np.float64), self.schema
+        lower = np.where(self.movable, np.minimum(self.lower, centre), centre)
+        upper = np.where(self.movable, np.maximum(self.upper, centre), centre)
+        if schema:
+            lower, upper = np.where(schema.may_fall, lower, centre), np.where(schema.may_rise, upper, centre)
+        plain = Neighbourhood(centre, lower, upper, self.norm, case.point.dtype)
+        return schema.measure.around(plain) if schema else plain
+
+    def problem(self, case: Case) -> Robustness:
+        criterion, label = self.criterion, case.label
+        if label is None:
+            label = criterion.predicted(scores := scores_at(self.network, case.point))
+            if criterion.max_change is not None:
+                if not np.isfinite(scores).all():
+                    raise InputError(f"the model's output for input {case.index} is not finite; see --select")
+                criterion = replace(criterion, reference=tuple(scores.tolist()))
+        space = self.neighbourhood(case)
+        problem = Robustness(self.network, space, label, case.target, self.arithmetic, criterion)
+        return self.transforming.applied(problem) if self.transforming else problem
