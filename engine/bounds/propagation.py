@@ -7,6 +7,7 @@ import numpy as np
 from clearance.arrays import Indices, Mask, Vector
 from clearance.bounds.cone import Cone, neighbouring
 from clearance.bounds.dual import Objective, dual_bound
+from clearance.bounds.forward import Forms
 from clearance.bounds.state import LARGEST, UNDERFLOW, Bounds, PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.network.functions import Function
@@ -29,21 +30,26 @@ def propagate(
     *,
     intervals: bool = True,
     screening: bool = False,
+    forward: bool = False,
 ) -> Bounds:
     """Bounds at least as tight as the known ones, and error terms to match. They may cross.
 
     With no slopes this is interval arithmetic. Without `intervals`, each layer's bounds come from backward
     passes alone, as some published relaxations are defined. With `screening`, intervals only pick out stable
-    ReLUs, which then need no pass.
+    ReLUs, which then need no pass. With `forward`, which suits very few inputs, linear forms do that too.
     """
     graph = known.graph
     bounds = replace(known, lower=known.lower.copy(), upper=known.upper.copy(), error={}, slack={})
     ranges = [(bounds.lower[graph.neurons[0]], bounds.upper[graph.neurons[0]])]
     already_tight = set() if bounds.region.ball else direct_images_of_inputs(graph)
+    forms = Forms(bounds) if forward else None
     for index, node in enumerate(graph.nodes):
         deadline.check()
         if isinstance(node, Affine):
             ranges.append(affine_range(bounds, index, node, ranges))
+            if forms:
+                (low, high), (least, most) = ranges[-1], forms.through_affine(index, node)
+                ranges[-1] = np.fmax(low, least), np.fmin(high, most)
         elif isinstance(node, Activation):
             lower, upper = bounds.lower[graph.neurons[index]], bounds.upper[graph.neurons[index]]
             sharpen = slopes is not None and node.source not in already_tight
@@ -58,6 +64,8 @@ def propagate(
                 if intervals and not screens:
                     _sharpen(bounds, index, _spoiling_intervals(lower, upper, entries), slopes, deadline)
             ranges.append(image(node.function, lower, upper, bounds.roundoff))
+            if forms:
+                forms.through_activation(index, node, *ranges[-1])
     return bounds
 
 

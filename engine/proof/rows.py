@@ -46,6 +46,12 @@ class Rows:
         return np.searchsorted(self.neurons, neurons)
 
 
+def free_inputs(known: Known) -> Indices:
+    """The inputs that can move. One pinned to a decimal is a last bit wide, which is within the roundoff."""
+    lower, upper = known.lower[known.graph.neurons[0]], known.upper[known.graph.neurons[0]]
+    return np.flatnonzero(upper - lower > 2.0**-51 * np.maximum(abs(lower), abs(upper)))
+
+
 def substituted(known: Known, keep: Mask, targets: Indices, pause: Callable[[], None] = lambda: None) -> Rows:
     """Rows for the targets, and for the neurons to keep in the layers before them.
 
@@ -58,11 +64,9 @@ def substituted(known: Known, keep: Mask, targets: Indices, pause: Callable[[], 
     kept = np.flatnonzero(keep)
     neurons = np.union1d(kept, targets)
 
-    lower, upper = known.lower[graph.neurons[0]], known.upper[graph.neurons[0]]
-    size = np.maximum(abs(lower), abs(upper))
-    # An input pinned to a decimal is a last bit wide, which is within the roundoff that the slack pays for.
-    free = upper - lower > 2.0**-51 * size
-    inputs = np.flatnonzero(free)
+    lower, upper, inputs = known.lower[graph.neurons[0]], known.upper[graph.neurons[0]], free_inputs(known)
+    size, pinned = np.maximum(abs(lower), abs(upper)), lower.copy()
+    pinned[inputs] = 0
     matrix = np.zeros((len(neurons), len(inputs) + len(kept)))
     offset, slack = np.zeros(len(neurons)), np.zeros(len(neurons))
 
@@ -77,7 +81,7 @@ def substituted(known: Known, keep: Mask, targets: Indices, pause: Callable[[], 
             on_kept = matrix[rows, len(inputs) :]
             on_inputs = _walk(known, activation.source, units, keep, kept, on_kept, offset[rows], slack[rows])
             matrix[rows, : len(inputs)] = on_inputs[inputs].T
-            offset[rows] += np.where(free, 0, lower) @ on_inputs
+            offset[rows] += pinned @ on_inputs
             slack[rows] += known.roundoff * (size @ abs(on_inputs))
     return Rows(inputs, kept, neurons, matrix, offset, slack)
 

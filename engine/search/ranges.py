@@ -25,7 +25,7 @@ from clearance.search.decision import decide
 from clearance.search.driver import unless_stopped
 from clearance.search.large import is_large
 from clearance.search.polish import improver
-from clearance.search.relaxations import RELAXATIONS
+from clearance.search.relaxations import RELAXATIONS, SCREENED_CROWN
 from clearance.search.task import Task
 from clearance.solvers.simplex.layout import Layout
 from clearance.solvers.simplex.tree import Tree
@@ -35,8 +35,6 @@ End = tuple[int, int]
 _SIGNS = np.array([[1.0], [-1.0]])
 # A gap of this share of the values' size is put down to rounding.
 _ROUNDING = 2.0**-16
-# CROWN as published. Intervals would tighten each layer, yet can lead to slopes that are worse for the next.
-_CROWN = replace(RELAXATIONS["crown"], screening=True)
 
 
 def output_ranges(problem: RangeProblem, settings: Settings) -> Ranges:
@@ -90,7 +88,8 @@ class _Ends:
         return bool(np.all(self.gaps <= self.allowed + rounding))
 
     def relax(self, method: str) -> Reason:
-        query, relaxation = self.problem.forms, _CROWN if method == "crown" else RELAXATIONS[method]
+        # CROWN as published. Intervals would tighten each layer, yet can lead to slopes that are worse for the next.
+        query, relaxation = self.problem.forms, SCREENED_CROWN if method == "crown" else RELAXATIONS[method]
         task = Task(query, self.settings.search, self.deadline)
         bounds = relaxation.bound(task, Bounds.unknown(query.graph, query.region, query.arithmetic))
         self._note(bounds)

@@ -36,6 +36,7 @@ class Relaxation:
     slopes: Slopes | None
     intervals: bool = True
     screening: bool = False
+    forward: bool = False
     tighten: Callable[[Task, Bounds], Bounds] | None = None
     final_lp: bool = False
     kind = Kind.LOWER
@@ -45,7 +46,8 @@ class Relaxation:
         return not (self.tighten or self.final_lp)
 
     def bound(self, task: Task, known: Bounds) -> Bounds:
-        bounds = propagate(known, task.deadline, self.slopes, intervals=self.intervals, screening=self.screening)
+        options = {"intervals": self.intervals, "screening": self.screening, "forward": self.forward}
+        bounds = propagate(known, task.deadline, self.slopes, **options)
         return self.tighten(task, bounds) if self.tighten else bounds
 
     def margin(self, query: Query, options: SearchOptions, deadline: Deadline) -> float:
@@ -148,6 +150,8 @@ def _by_lp(task: Task, bounds: Bounds) -> Bounds:
 
 
 _GREEDY = Relaxation(Slopes.PARALLEL, intervals=False)
+# CROWN without the passes for neurons that are already known to be stable.
+SCREENED_CROWN = Relaxation(Slopes.ADAPTIVE, screening=True)
 RELAXATIONS = {
     "interval": Relaxation(None),
     # Going back along parallel lines gives a zonotope's bounds, without building its generators.

@@ -12,7 +12,8 @@ from typing import TypeVar
 from threadpoolctl import ThreadpoolController
 
 from clearance.deadline import Deadline, OutOfTime
-from clearance.search.task import Task
+from clearance.records import Reason
+from clearance.search.task import Branch, Search, Task
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -76,8 +77,19 @@ def in_threads(task: Task, work: Callable[[Task], None]) -> None:
         raise min(failures, key=lambda failure: isinstance(failure, OutOfTime))
 
 
+def alone(task: Task, search: Search, branch: Branch) -> bool:
+    """Search a leaf of another search, which is too little work to share among threads."""
+    own = replace(task, options=replace(task.options, threads=1))
+    if search(own, branch):
+        return True
+    task.near_miss = own.near_miss
+    return task.give_up(own.reason or Reason.ROUNDING)
+
+
 def mapped(task: Task, work: Callable[[Task, Item], Result], items: Sequence[Item]) -> list[Result]:
     """The work's result for each item, in order."""
+    if len(items) == 1:
+        return [work(task, items[0])]
     queue, results = enumerate(items), {}
 
     def share(task: Task) -> None:
@@ -85,7 +97,7 @@ def mapped(task: Task, work: Callable[[Task, Item], Result], items: Sequence[Ite
             task.deadline.check()
             results[index] = work(task, item)
 
-    in_threads(task if len(items) > 1 else replace(task, options=replace(task.options, threads=1)), share)
+    in_threads(task, share)
     return [results[index] for index in range(len(items))]
 
 

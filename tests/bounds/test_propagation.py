@@ -47,6 +47,7 @@ def test_bounds_hold_every_sampled_run(function, decades, radius, ball, monkeypa
     graph, region = random_graph(7, function, decades), random_region(7, radius, ball=ball)
     exact = exact_neuron_values(graph, sample(region, 5))
     found = [propagated(graph, region, slopes=slopes) for slopes in (None, *Slopes)]
+    found += [propagated(graph, region, slopes=slopes, screening=True, forward=True) for slopes in (None, *Slopes)]
     use_cones(monkeypatch)
     found += [propagated(graph, region), propagated(graph, region, intervals=False)]
     found.append(optimise(found[1], Deadline()))

@@ -20,7 +20,7 @@ from clearance.search.dual_ascent.branching import CHILD, PARENTS, Brancher, Nod
 from clearance.search.dual_ascent.problem import Problem
 from clearance.search.relu_split.exploration import OverBudget
 from clearance.search.task import Branch, Task
-from clearance.search.threads import depth_first
+from clearance.search.threads import alone, depth_first
 
 _TRIALS = 8
 # With no more unstable neurons than this, a branch goes to the simplex.
@@ -130,9 +130,8 @@ class Tree:
         if self._problem.bounds.graph.is_piecewise_linear:
             case, own = self._cases[node.origin], self._problem.varying([node])
             bounds = case.bounds.narrowed(own.neurons, own.lower[:, 0], own.upper[:, 0], imposed=True)
-            alone = replace(task, options=replace(task.options, threads=1))
-            if not relu_split.search(alone, replace(case, number=node.number, bounds=bounds)):
-                self._leave_undecided(task, alone.reason, alone.near_miss)
+            if not alone(task, relu_split.search, replace(case, number=node.number, bounds=bounds)):
+                self._leave_undecided(task, task.reason, task.near_miss)
         else:
             self._leave_undecided(task, Reason.ROUNDING, point)
 

@@ -1,24 +1,19 @@
 """A complete search for few free inputs: halve the input box until bounds refute every piece."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeVar
+from functools import partial
 
 import numpy as np
 
+from clearance.proof.rows import free_inputs
 from clearance.query.formula import All
 from clearance.records import Reason
 from clearance.search import relu_split
 from clearance.search.cases import close_by_cases
 from clearance.search.input_split.boxes import Boxes, Frontier
 from clearance.search.input_split.formula import Cases, count_cases
-from clearance.search.input_split.proposal import free_inputs
 from clearance.search.input_split.rounds import Splitter
 from clearance.search.task import Branch, Task
-from clearance.search.threads import in_threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from clearance.search.threads import alone, mapped
 
 _MAX_INPUTS, _FEW_NEURONS, _MAX_NEURONS = 20, 16, 2**16
 # With so few neurons for each input, halving wins only if most inputs hardly matter, and that shows early.
@@ -59,40 +54,23 @@ def search(task: Task, branch: Branch) -> bool:
             task.trace.roll_back(mark)
             return relu_split.search(task, branch)
         stuck: list[Branch] = []
-        for halves, rest in _each(task, advance, batches):
+        for halves, rest in mapped(task, advance, batches):
             frontier.add(halves)
             stuck += splitter.standing_cases(rest)
         for start in range(0, len(stuck), _MAX_UNDECIDED):
             # The other search may roll the trace back, which would lose the steps of other threads.
             part = stuck[start : start + _MAX_UNDECIDED]
-            undecided += _each(task, _finish, part, alone=task.trace.recording).count(False)
+            closed = [_finish(task, box) for box in part] if task.trace.recording else mapped(task, _finish, part)
+            undecided += closed.count(False)
             if undecided >= _MAX_UNDECIDED:
                 return False
     return not undecided
 
 
-def _each(task: Task, work: Callable[[Task, Item], Result], items: list[Item], *, alone: bool = False) -> list[Result]:
-    """The results for all items, in order, shared among the task's threads."""
-    if alone or len(items) == 1:
-        return [work(task, item) for item in items]
-    queue, results = enumerate(items), {}
-
-    def drain(task: Task) -> None:
-        for index, item in queue:
-            results[index] = work(task, item)
-
-    in_threads(task, drain)
-    return [results[index] for index in range(len(items))]
-
-
 def _finish(task: Task, branch: Branch) -> bool:
-    """Refute a box that halving no longer helps. It is too little work to share among threads."""
-    own = replace(task, options=replace(task.options, threads=1))
+    """Refute a box that halving no longer helps."""
     finish = relu_split.search if branch.bounds.graph.is_piecewise_linear else _give_up
-    if close_by_cases(own, own.propagated(branch), finish):
-        return True
-    task.near_miss = own.near_miss
-    return task.give_up(own.reason or Reason.ROUNDING)
+    return alone(task, partial(close_by_cases, search=finish), task.propagated(branch))
 
 
 def _give_up(task: Task, _: Branch) -> bool:

@@ -15,6 +15,7 @@ from clearance.bounds.state import Bounds
 from clearance.network.functions import Function
 from clearance.network.graph import Activation, Affine
 from clearance.network.maps import Sparse
+from clearance.proof.rows import free_inputs
 from clearance.search.input_split.kernels import PLANES, propose
 
 
@@ -29,12 +30,6 @@ class Proposal(NamedTuple):
     # The best point tried, and its largest atom.
     point: Matrix
     shortfall: Vector
-
-
-def free_inputs(bounds: Bounds) -> Indices:
-    """The inputs that can move. One pinned to a decimal is a last bit wide."""
-    lower, upper = bounds.lower[bounds.graph.neurons[0]], bounds.upper[bounds.graph.neurons[0]]
-    return np.flatnonzero(upper - lower > 2.0**-51 * np.maximum(abs(lower), abs(upper)))
 
 
 class Proposer:

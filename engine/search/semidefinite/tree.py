@@ -12,7 +12,7 @@ from clearance.search.relu_split.exploration import OverBudget
 from clearance.search.relu_split.refinement import lp_work
 from clearance.search.semidefinite.batches import Solver
 from clearance.search.task import Branch, Task
-from clearance.search.threads import depth_first
+from clearance.search.threads import alone, depth_first
 
 _BATCH, _SWEEPS, _SETTLING, _TRIES = 8, 8, 10, 2
 # A proved bound falls short of its estimate by about this share of the looseness.
@@ -95,9 +95,8 @@ class Tree:
         return children
 
     def _finish(self, task: Task, node: _Node) -> None:
-        alone = replace(task, options=replace(task.options, threads=1))
         self._solver.work += _LPS * lp_work(node.bounds, node.bounds.graph.neuron_count)
-        if relu_split.search(alone, replace(self._root, number=node.number, bounds=node.bounds)):
+        if alone(task, relu_split.search, replace(self._root, number=node.number, bounds=node.bounds)):
             self._progress += 0.5**node.depth
         else:
-            task.reason, task.near_miss, self._is_decided = alone.reason, alone.near_miss, False
+            self._is_decided = False

@@ -12,6 +12,7 @@ from clearance.bounds.boxes import least_atoms
 from clearance.bounds.state import PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.options import Norm, Settings
+from clearance.proof.multipliers import Slopes
 from clearance.proof.trace import Trace
 from clearance.query.formula import shortfall
 from clearance.query.neighbourhood import Neighbourhood
@@ -23,6 +24,7 @@ from clearance.query.transforms.base import Enumerated
 from clearance.records import Kind, Reason, Verdict
 from clearance.search.bracket import Bracket
 from clearance.search.decision import Decision, decide
+from clearance.search.relaxations import SCREENED_CROWN
 from clearance.search.transformed.sweep import first_witness
 
 # Values held at once, over all nodes and the images of a batch.
@@ -77,6 +79,8 @@ class Enumeration:
             for point in doubtful if not bracket.reason else ():
                 pixels = network.images(point[:, None])[:, 0].astype(np.float64)
                 query = replace(on_pixels, region=Region(pixels, pixels), replay=lambda _: None)
+                if SCREENED_CROWN.margin(query, options, deadline) > 0:
+                    continue
                 decision = decide(query, options, deadline)
                 deadline.check()
                 bracket.evidence = bracket.evidence.weaker(decision.evidence)
@@ -97,7 +101,7 @@ def _glance(bracket: Bracket, transform: Enumerated, largest: int, deadline: Dea
 
 
 def _doubtful(network: Transformed, query: Query, points: Matrix, deadline: Deadline) -> Iterator[Vector]:
-    """The columns of parameters whose margin does not clear the error terms by interval arithmetic."""
+    """The columns of parameters whose margin does not clear the error terms by intervals and one backward pass."""
     assert isinstance(network.transform, Enumerated)
     step = _BATCH_ENTRIES // sum(node.size for node in query.graph.nodes) + 1
     original = network.scene.image[:, None]
@@ -108,7 +112,8 @@ def _doubtful(network: Transformed, query: Query, points: Matrix, deadline: Dead
             other = original if as_covers else images
             lower, upper = np.minimum(images, other), np.maximum(images, other)
             try:
-                yield from ~(shortfall(query.formula, least_atoms(query, lower, upper, deadline)) > 0)
+                least = least_atoms(query, lower, upper, deadline, Slopes.ADAPTIVE, hidden=False)
+                yield from ~(shortfall(query.formula, least) > 0)
             except PossibleOverflow:
                 yield from [True] * images.shape[1]
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from clearance.deadline import Deadline
-from clearance.options import Settings
+from clearance.options import Arithmetic, Settings
 from clearance.proof.trace import Trace
 from clearance.query.robustness import Robustness
 from clearance.query.transforms import Transformed
@@ -37,6 +37,8 @@ class SweepThenProve(Exact):
         problem, tolerance = bracket.problem, settings.tolerance
         if _suits_pieces(problem, settings, trace):
             Pieces().narrow(bracket, settings, deadline, trace)
+            if problem.arithmetic is not Arithmetic.REAL:
+                return  # Only error terms stop the pieces, and they would stop any other search too.
         elif settings.search.attack:
             witness = sweep(problem, bracket.cap, deadline)
             clock = Deadline(deadline.remaining * _SHARE, within=deadline)

@@ -14,10 +14,12 @@ from clearance.query.robustness import Robustness
 from clearance.query.transforms import Transformed
 from clearance.query.transforms.base import Enclosed
 from clearance.search.bracket import Bracket
-from clearance.search.relaxations import RELAXATIONS
+from clearance.search.relaxations import RELAXATIONS, SCREENED_CROWN
 
 # About how many values a sweep tries, and how many along each side of a square when it looks closely.
 _TRIES, _ALONG_SIDE = 256, 33
+# In a graph this large, it pays to pick out the few neurons that need a backward pass.
+_MANY_NEURONS, _FORWARD = 3000, replace(SCREENED_CROWN, forward=True)
 
 
 def sweep(problem: Robustness, radius: float, deadline: Deadline) -> Witness | None:
@@ -74,7 +76,8 @@ def margin(problem: Robustness, lower: Vector, upper: Vector, deadline: Deadline
         enclosure = network.transform.enclosure(float(lower[0]), float(upper[0]))
         problem = replace(problem, network=network.through((enclosure,)))
     query = replace(problem.query(0.0), region=Region(lower, upper))
-    return RELAXATIONS["crown"].margin(query, SearchOptions(), deadline)
+    relaxation = _FORWARD if query.graph.neuron_count > _MANY_NEURONS else RELAXATIONS["crown"]
+    return relaxation.margin(query, SearchOptions(), deadline)
 
 
 def _directions(problem: Robustness, along_side: int) -> Matrix:
