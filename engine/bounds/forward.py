@@ -33,7 +33,7 @@ class Forms:
     def through_activation(self, index: int, node: Activation, low: Vector, high: Vector) -> None:
         """Its argument's bounds must be known. `low` and `high` bound its value."""
         lower, upper = (side[self._bounds.graph.neurons[index]] for side in (self._bounds.lower, self._bounds.upper))
-        slopes, offsets, gaps = np.ones(node.size), np.zeros(node.size), np.zeros(node.size)
+        slopes, offsets, gaps = np.ones_like(lower), np.zeros_like(lower), np.zeros_like(lower)
         if node.function is Function.RELU:
             # Any slope s from 0 to 1 has s z <= relu(z) <= s z + gap.
             below, above = np.minimum(lower, 0), np.maximum(upper, 0)

@@ -24,8 +24,12 @@ RANK = 8
 # its sphere's weight, and what paces its steps.
 LOW, HIGH, AIM, _ALPHA, _BETA, _WEIGHT, _PACE, _LAST = range(8)
 # Then running means: of the multipliers of its sphere, of its triangle (on value and argument) and of its bounds, of
-# its own mean, and of what the objective gains by its being relaxed. Inputs have the first two of these.
+# its own mean, and of what the objective gains by its being relaxed.
 WEIGHT, MEAN, ON_VALUE, ON_ARGUMENT, PRICE, LOOSENESS = range(6)
+# Inputs have the first two of those means, and the ball's weight.
+ON_BALL = 2
+# For each input: half its width, its middle less the ball's centre, and the share of that width that it tends to use.
+_RADIUS, _OFFSET, _ROOM = range(3)
 
 # The newest sweep's share in those means.
 _SHARE = 0.5
@@ -36,6 +40,7 @@ _SLOWER, _FASTER, _LEAST_PACE = 0.6, 1.1, 0.03
 _LEAST_SPREAD, _LEAST_HELD = 0.02, 0.01
 # Noise keeps every direction of spread alive, so that none in which the objective would rise is missed.
 _JITTER, _NOISES = 0.06, 61
+_BALL_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +58,9 @@ class System:
     centre: Vector
     radius: Vector
     noise: Matrix
+    ball: Matrix
+    # The radius of an L2 ball, or infinity.
+    reach: float
 
     @classmethod
     def of(cls, bounds: Bounds, targets: Indices, deadline: Deadline) -> "System":
@@ -66,7 +74,12 @@ class System:
         parts = (on_inputs * radius, *(on_kept[layer.stop :, layer] for layer in layers[:-1]))
         offset, scales = rows.offset + on_inputs @ centre, (bounds.upper - bounds.lower)[rows.neurons] / 2 + 1e-20
         noise = np.random.default_rng(0).standard_normal((inputs + _NOISES, RANK), np.float32) / RANK**0.5
-        return cls(rows, layers, [*map(_singles, parts)], _singles(offset), _singles(scales), centre, radius, noise)
+        region, blocks = bounds.region, [*map(_singles, parts)]
+        reach = region.ball.radius if region.ball and region.ball.power == 2 else np.inf
+        ball = np.array([radius, centre - region.centre[rows.inputs], np.minimum(reach / inputs**0.5 / radius, 1)])
+        return cls(
+            rows, layers, blocks, _singles(offset), _singles(scales), centre, radius, noise, _singles(ball), reach
+        )
 
 
 def _singles(values: Matrix) -> Matrix:
@@ -92,9 +105,10 @@ class Moments(NamedTuple):
         fields[..., LOW], fields[..., HIGH], fields[..., _ALPHA] = lower, upper, upper / (upper - lower + 1e-30)
         fields[..., _WEIGHT], fields[..., _PACE] = 1e10, 1
         fields[rows.rows(neurons), np.arange(count), AIM] = -signs
-        inputs = np.repeat(system.noise[: len(rows.inputs), None], count, axis=1)
-        inputs[..., 0] = 0
-        return cls(inputs, np.zeros((len(inputs), count, 2), np.float32), pulls, fields, means)
+        spreads = system.noise[: len(rows.inputs)] * system.ball[_ROOM, :, None]
+        spreads[:, 0] = -system.ball[_OFFSET] / system.ball[_RADIUS]
+        inputs = np.repeat(spreads[:, None], count, axis=1)
+        return cls(inputs, np.zeros((len(inputs), count, 3), np.float32), pulls, fields, means)
 
     @classmethod
     def joined(cls, states: list["Moments"]) -> "Moments":
@@ -120,6 +134,7 @@ def iterate(system: System, state: Moments, sweeps: int, deadline: Deadline, *, 
     first, *blocks = system.blocks
     hidden, last = list(zip(system.layers, blocks, strict=False)), system.layers[-1]
     shared = system.offset, system.scales, arguments, pulls, fields
+    on_balls: Vector = np.zeros(inputs.shape[1], np.float32)
     for sweep in range(sweeps):
         deadline.check()
         np.matmul(first, x, out=z)
@@ -130,7 +145,10 @@ def iterate(system: System, state: Moments, sweeps: int, deadline: Deadline, *, 
         for layer, block in reversed(hidden):
             np.matmul(block.T, g[layer.stop :], out=pull[layer])
             _backward(layer.start, layer.stop, *shared, True, settling, gradients, means)
-        _turn((first.T @ g).reshape(inputs.shape), inputs, input_means, system.noise[7 * sweep % _NOISES :])
+        on_inputs = (first.T @ g).reshape(inputs.shape)
+        if system.reach < np.inf:
+            on_balls = _weights_of_ball(on_inputs, system.ball, system.reach)
+        _turn(on_inputs, inputs, input_means, system.noise[7 * sweep % _NOISES :], system.ball, on_balls)
 
 
 @kernel(fast=True)
@@ -239,16 +257,34 @@ def _priced(price: float, mean: float, low: float, high: float, stiffness: float
 
 
 @kernel(fast=True)
-def _turn(gradients: Matrix, inputs: Matrix, means: Matrix, noise: Matrix) -> None:
-    """Point each input along its gradient."""
-    share, jitter = np.float32(_SHARE), np.float32(_JITTER)
+def _turn(gradients: Matrix, inputs: Matrix, means: Matrix, noise: Matrix, ball: Matrix, on_balls: Vector) -> None:
+    """Point each input along its gradient, as far as its limits and the ball's weight let it go."""
+    share, jitter, half = np.float32(_SHARE), np.float32(_JITTER), np.float32(0.5)
     for row in range(len(inputs)):
+        radius, offset, room = ball[_RADIUS, row], ball[_OFFSET, row], ball[_ROOM, row]
         for column in range(inputs.shape[1]):
-            size = np.float32(1e-36)
+            held, size = on_balls[column] * radius * radius, np.float32(1e-36)
+            gradients[row, column, 0] -= on_balls[column] * radius * offset / half
             for entry in range(RANK):
                 size += gradients[row, column, entry] * gradients[row, column, entry]
-            size = np.sqrt(size)
-            means[row, column, WEIGHT] += share * (size / np.float32(2) - means[row, column, WEIGHT])
-            means[row, column, MEAN] += share * (inputs[row, column, 0] - means[row, column, MEAN])
+            weight = max(np.sqrt(size) * half, held)
+            for field, now in enumerate((weight - held, inputs[row, column, 0], on_balls[column])):
+                means[row, column, field] += share * (now - means[row, column, field])
             for entry in range(RANK):
-                inputs[row, column, entry] = gradients[row, column, entry] / size + jitter * noise[row, entry]
+                turned = gradients[row, column, entry] * (half / weight)
+                inputs[row, column, entry] = turned + jitter * room * noise[row, entry]
+
+
+def _weights_of_ball(gradients: Matrix, ball: Matrix, reach: float) -> Vector:
+    """For each column, the weight at which `_turn` takes the inputs to about the ball's surface."""
+    radii, offsets = ball[_RADIUS], ball[_OFFSET]
+    on_mean, on_spread = gradients[..., 0].T.copy(), np.einsum("ijk,ijk->ji", gradients[..., 1:], gradients[..., 1:])
+    # Without limits this would be it. They can only lower it.
+    weights: Vector = np.sqrt(((on_mean**2 + on_spread) / radii**2).sum(axis=1, keepdims=True)) / (2 * reach) + 1e-30
+    for _ in range(_BALL_STEPS):
+        pulled = on_mean - 2 * weights * (radii * offsets)
+        scales = radii / np.maximum(np.sqrt(pulled**2 + on_spread), 2 * weights * radii**2)
+        weights *= (
+            np.sqrt(((offsets + scales * pulled) ** 2 + scales**2 * on_spread).sum(axis=1, keepdims=True)) / reach
+        )
+    return weights[:, 0]

@@ -7,7 +7,18 @@ from scipy.linalg import cho_solve
 
 from clearance.arrays import Vector
 from clearance.bounds.dual import Objective, dual_bound
-from clearance.bounds.moments import AIM, LOOSENESS, MEAN, ON_ARGUMENT, ON_VALUE, PRICE, WEIGHT, Moments, System
+from clearance.bounds.moments import (
+    AIM,
+    LOOSENESS,
+    MEAN,
+    ON_ARGUMENT,
+    ON_BALL,
+    ON_VALUE,
+    PRICE,
+    WEIGHT,
+    Moments,
+    System,
+)
 from clearance.bounds.state import Bounds
 from clearance.deadline import Deadline
 from clearance.network.graph import Affine
@@ -34,7 +45,7 @@ class _Solvable(Quadratic):
         """The Hessian times a move of the variables."""
         inputs, pushes = len(self._rows.inputs), np.zeros(len(self._rows.neurons))
         pushes[self._own] = (self.weights * move)[inputs:]
-        result = pushes @ self._rows.matrix - 2 * self.weights * move
+        result = pushes @ self._rows.matrix - 2 * self._diagonal * move
         result[inputs:] += self.weights[inputs:] * (self._rows.matrix @ move)[self._own]
         return np.asarray(result)
 
@@ -97,7 +108,8 @@ class Proposal:
         errors = means[own, WEIGHT] @ rows.slack[own] ** 2 / 4
         balanced = np.sqrt(errors / (2 * _LOSS * means[:, LOOSENESS].sum() + 1e-100))
         surplus = float(np.float32(np.clip(balanced, 1e-3 * caution, SURPLUS_SHARE * caution)))
-        quadratic = _Solvable(self.bounds, rows, weights.astype(np.float32).astype(float), surplus)
+        on_ball = float(np.float32(input_means[0, ON_BALL] * (1 + caution) ** len(ends)))
+        quadratic = _Solvable(self.bounds, rows, weights.astype(np.float32).astype(float), surplus, on_ball)
         if not quadratic.is_concave:
             return None
 
@@ -105,6 +117,7 @@ class Proposal:
         on_h, point = quadratic.weights[inputs:], np.append(system.centre, np.zeros(len(own)))
         gradient = (aims + means[:, ON_ARGUMENT] + means[:, PRICE]) @ rows.matrix
         gradient[inputs:] += means[own, ON_VALUE] + on_h * (rows.matrix @ point + rows.offset)[own]
+        gradient[:inputs] -= 2 * on_ball * (system.centre - self.bounds.region.centre[rows.inputs])
         start = np.append(system.radius * input_means[:, MEAN], np.maximum(means[own, MEAN], 0))
         point += start + quadratic.solve(gradient + quadratic.bend(start))
         if (cut := quadratic.tangent(point, means[:, PRICE])) is None:
@@ -113,7 +126,7 @@ class Proposal:
         neuron, sign = int(rows.neurons[aim]), -float(aims[aim])
         multipliers = Multipliers(rows.kept, -means[own, ON_ARGUMENT, None])
         value = _bound(self.bounds, cut, neuron, sign, multipliers) - _MARGIN * float(system.scales[places[aim]])
-        terms = quadratic.neurons, quadratic.weights, point, quadratic.surplus, rows.neurons, means[:, PRICE]
+        terms = quadratic.neurons, quadratic.weights, point, surplus, on_ball, rows.neurons, means[:, PRICE]
         return CutClaim(neuron, sign, value, *terms, multipliers) if value > -np.inf else None
 
 

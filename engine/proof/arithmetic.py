@@ -21,7 +21,7 @@ from clearance.proof.cuts import CutClaim
 from clearance.proof.multipliers import Multipliers, Slopes
 from clearance.query.euclidean import share_of_ball
 from clearance.query.query import Query
-from clearance.query.region import Ball
+from clearance.query.region import Ball, Region
 
 # Values stay below _LARGEST, so all that underflow loses in one pass is less than _UNDERFLOW.
 _LARGEST = 1e150
@@ -35,6 +35,7 @@ _Spread = Callable[[Matrix], Matrix]
 
 class _Known(NamedTuple):
     graph: Graph
+    region: Region
     lower: Vector
     upper: Vector
     slack: dict[int, Vector]
@@ -139,7 +140,7 @@ class Prover:
 
     def bound_by_cut(self, claim: CutClaim, lower: Matrix, upper: Matrix) -> float:
         """A lower bound on the claim's side, in the branch whose bounds are these single columns."""
-        cut = claim.cut(_Known(self._graph, lower[:, 0], upper[:, 0], self.slack, self._charge))
+        cut = claim.cut(_Known(self._graph, self.query.region, lower[:, 0], upper[:, 0], self.slack, self._charge))
         if cut is None:
             raise CertificateError("the weighted sum behind a cut is not concave, or is too large to check")
         pending = {node: on[:, None] for node, on in cut.taken_from(self._graph, claim.neuron, claim.sign).items()}

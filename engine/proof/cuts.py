@@ -1,9 +1,9 @@
 """Linear cuts from quadratic facts: what makes a semidefinite relaxation rigorous.
 
-Every run has (x - l)(u - x) >= 0 at each input and h (z - h) = 0 at each ReLU h = relu(z). Add these up with
-weights. If the sum is concave it lies below its tangent at any point, so that tangent is non-negative on every run
-too. Only the concavity needs checking, which a Cholesky factorisation does. The usual backward pass then bounds
-the objective less the tangent.
+Every run has (x - l)(u - x) >= 0 at each input, h (z - h) = 0 at each ReLU h = relu(z), and in a ball
+r^2 - |x - c|^2 >= 0. Add these up with weights. If the sum is concave it lies below its tangent at any point, so
+that tangent is non-negative on every run too. Only the concavity needs checking, which a Cholesky factorisation
+does. The usual backward pass then bounds the objective less the tangent.
 """
 
 from dataclasses import dataclass
@@ -49,6 +49,7 @@ class CutClaim:
     weights: Vector
     point: Vector
     surplus: float
+    on_ball: float
     # The neurons that have rows, each with a price.
     neurons: Indices
     prices: Vector
@@ -64,7 +65,8 @@ class CutClaim:
         weights, point, prices = np.zeros((3, graph.neuron_count))
         weights[self.variables], point[self.variables], prices[self.neurons] = self.weights, self.point, self.prices
         variables = np.append(rows.inputs, rows.kept)
-        return Quadratic(known, rows, weights[variables], self.surplus).tangent(point[variables], prices[rows.neurons])
+        quadratic = Quadratic(known, rows, weights[variables], self.surplus, self.on_ball)
+        return quadratic.tangent(point[variables], prices[rows.neurons])
 
 
 def entries(graph: Graph, unstable: Mask, targets: Indices) -> int:
@@ -82,12 +84,14 @@ class Quadratic:
     is larger than 2, and the errors of forming and factorising it add up to less than 32 n^2 2^-53.
     """
 
-    def __init__(self, known: Known, rows: Rows, weights: Vector, surplus: float) -> None:
+    def __init__(self, known: Known, rows: Rows, weights: Vector, surplus: float, on_ball: float = 0.0) -> None:
         self._known, self._rows, self._own, self.surplus = known, rows, rows.rows(rows.kept), surplus
         self.neurons = np.append(rows.inputs, rows.kept)
-        # A variable with no weight takes no part, and counts as an error in the rows that read it.
         self.weights = np.where((weights >= _LEAST) & (weights <= _MOST), weights, 0.0)
-        used, self._roots = np.flatnonzero(self.weights), np.sqrt(self.weights)
+        self.on_ball = on_ball if known.region.ball and _LEAST <= on_ball <= _MOST else 0.0
+        # A variable with no weight at all takes no part, and counts as an error in the rows that read it.
+        self._diagonal = self.weights + self.on_ball * (self.neurons < known.graph.input_size)
+        used, self._roots = np.flatnonzero(self._diagonal), np.sqrt(self._diagonal)
         layers = np.searchsorted([span.stop for span in known.graph.neurons.values()], self.neurons[used], "right")
         is_eliminated = layers == np.bincount(layers, minlength=1).argmax()
         self._first, self._rest = used[is_eliminated], used[~is_eliminated]
@@ -138,7 +142,7 @@ class Quadratic:
         below, above = x - lower[:inputs], upper[:inputs] - x
 
         # Each z lies within `error` of z_at + row @ (variables - point), counting only those with weight.
-        z_at, doubts = (rows.matrix @ point + rows.offset)[self._own], charge * abs(point) + reach * (self.weights == 0)
+        z_at, doubts = (rows.matrix @ point + rows.offset)[self._own], charge * abs(point) + reach * (self._roots == 0)
         ignored = np.concatenate([abs(part) @ doubts for part in np.split(rows.matrix, range(64, len(prices), 64))])
         error = (rows.slack + ignored + charge * abs(rows.offset))[self._own] * (1 + charge)
         # The error meets h's own move, which either its bounds limit or the surplus pays for.
@@ -151,6 +155,13 @@ class Quadratic:
         magnitude = on_x @ (abs(below * above) + (abs(below) + abs(above)) * (abs(x) + size[:inputs]))
         magnitude += on_h @ ((abs(z_at) + 3 * abs(h)) * (abs(h) + size[inputs:]))
         magnitude += allowance + abs(prices) @ np.maximum(*map(abs, ends))
+        if self.on_ball and (ball := known.region.ball):
+            moves = x - ball.centre[rows.inputs]
+            slopes[:inputs] -= 2 * self.on_ball * moves
+            constant += self.on_ball * (ball.radius * ball.radius - moves @ moves + 2 * moves @ x)
+            magnitude += self.on_ball * (
+                ball.radius * ball.radius + moves @ moves + 2 * abs(moves) @ (abs(x) + size[:inputs])
+            )
         on_z = prices.copy()
         on_z[self._own] += on_h * h
         on_values = _by_node(known.graph, self.neurons, slopes, of_arguments=False)

@@ -9,6 +9,7 @@ import numpy as np
 from clearance.arrays import Indices, Mask, Matrix, Vector
 from clearance.network.functions import Function
 from clearance.network.graph import Affine, Graph
+from clearance.query.region import Region
 
 _BLOCK_ENTRIES = 2**19
 
@@ -18,6 +19,8 @@ class Known(Protocol):
 
     @property
     def graph(self) -> Graph: ...
+    @property
+    def region(self) -> Region: ...
     @property
     def lower(self) -> Vector: ...
     @property

@@ -146,14 +146,15 @@ class _Tree:
                 self._put(number, _Branch(batch.shared, row.copy()))
 
     def tighten_by_cut(self, numbers: Indices, sides: Indices, values: Vector, *arrays: Any) -> None:
-        variables, weights, point, surplus, neurons, prices, *packed = arrays
-        _require(len(numbers) == len(sides) == len(values) == len(surplus) == 1, "the step is malformed")
+        variables, weights, point, scalars, neurons, prices, *packed = arrays
+        _require(len(numbers) == len(sides) == len(values) == len(scalars) - 1 == 1, "the step is malformed")
         _require(len(variables) == len(weights) == len(point), "the step is malformed")
         _require(len(neurons) == len(prices) > 0, "the step is malformed")
         self._require_neurons(np.append(variables, neurons))
         _require(np.all(neurons >= self._query.graph.input_size), "an input has a price")
         columns, (side,), (value,) = self._columns(sides), sides.tolist(), values.tolist()
-        terms = variables, weights, point, float(surplus[0]), neurons, prices, self._multipliers(1, tuple(packed))
+        surplus, on_ball = scalars.tolist()
+        terms = variables, weights, point, surplus, on_ball, neurons, prices, self._multipliers(1, tuple(packed))
         (batch,) = self._batches(self._take(numbers))
         if not batch.is_crossed()[0]:
             claim, prover = CutClaim(side // 2, 1.0 - 2 * (side % 2), value, *terms), batch.shared.prover

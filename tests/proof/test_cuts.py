@@ -10,6 +10,7 @@ from clearance.network.functions import Function
 from clearance.network.graph import Affine, Graph, Tolerance
 from clearance.proof.cuts import Quadratic
 from clearance.proof.rows import substituted
+from clearance.query.region import Ball
 from support.graphs import exact_values, propagated, random_graph, random_region, rationals, sample
 
 SURPLUS = 1e-3
@@ -87,6 +88,22 @@ def test_a_cut_allows_for_error_terms(seed):
             replace(n, bias=n.bias + error * rng.choice([-1, 1], n.size)) if isinstance(n, Affine) else n for n in nodes
         ]
         assert value_of(cut, Graph(tuple(run)).evaluate(corner))[0] >= 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_balls_cut_holds_exactly_where_it_touches(seed):
+    rng, box = np.random.default_rng(seed), random_region(seed, 0.5)
+    touching = sample(box, 1, seed)[:, 0]
+    # A radius that the exact distance cannot exceed.
+    radius = np.linalg.norm(touching - box.centre) * (1 + 1e-15)
+    bounds = propagated(graph := random_graph(seed), replace(box, ball=Ball(box.centre, radius, 2)))
+    weights = weights_near_the_limit(bounds, rows := rows_of(bounds), rng)
+    on_ball, weights[: len(rows.inputs)] = weights[: len(rows.inputs)].max(), 0
+    quadratic = Quadratic(bounds, rows, weights, SURPLUS, 1e3 * on_ball)
+    values = exact_values(graph, np.column_stack([touching, box.centre, (touching + box.centre) / 2]))
+    point = np.concatenate([values[node][:, 0] for node in graph.neurons]).astype(float)[quadratic.neurons]
+    assert min(value_of(quadratic.tangent(point, np.zeros(len(rows.neurons))), values)) >= 0
+    assert not Quadratic(replace(bounds, region=box), rows, weights, SURPLUS, 1e3 * on_ball).on_ball
 
 
 def test_curved_neurons_give_no_cut():

@@ -114,6 +114,16 @@ def test_a_wide_network_gets_the_distortion_that_the_simplex_finds(bracket):
     assert clearance.check(bracket.certificate, WIDE).lower == bracket.lower
 
 
+def test_an_l2_ball_gets_the_distortion_that_the_simplex_finds(tmp_path):
+    options = {"norm": "2", "domain": (0, 1), "jobs": 1}
+    found = clearance.min_distortion(WIDE, POINT, certificates=tmp_path, **options)
+    other = clearance.min_distortion(WIDE, POINT, solver="simplex", **options)
+    assert found.status == "minimal"
+    assert max(found.lower, other.lower) < min(found.upper, other.upper)
+    assert any(arrays[6][1] > 0 for step, arrays in Forgery(found.certificate).steps if step is Step.TIGHTEN_BY_CUT)
+    assert clearance.check(found.certificate, WIDE).lower == found.lower
+
+
 def test_a_target_must_beat_every_class(bracket, tmp_path):
     target = 3 - bracket.label - bracket.adversarial_label
     other = clearance.min_distortion(WIDE, POINT, target=target, solver="simplex", jobs=1)

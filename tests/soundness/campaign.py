@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 import clearance
-from clearance.search import decision, dual_ascent, input_split, relu_split
+from clearance.search import decision, dual_ascent, input_split, relu_split, semidefinite
 from clearance.search.relu_split import refinement
 from soundness.networks import random_specimen
 from soundness.oracles import Atom, Enumeration, Runtime, Smt, fold, least_levels, meets
@@ -19,6 +19,9 @@ from soundness.oracles import Atom, Enumeration, Runtime, Smt, fold, least_level
 FAMILIES = ["planar"] * 17 + ["dyadic"] * 2 + ["curved"]
 ORACLES = {"planar": "enumeration", "dyadic": "z3", "curved": "samples"}
 SEARCHES = {"auto": None, "simplex": relu_split, "input-split": input_split, "dual-ascent": dual_ascent}
+# This one is `auto`, with a turn of the relaxation first however small the model.
+SEARCHES["semidefinite"] = None
+EAGER = {"_FEWEST_INPUTS": 1, "_FEWEST_UNSTABLE": 1, "_HEAD_START": 1, "_FEW_LAYERS": 99, "_PROMISING": 1}
 
 _QUERIES_PER_FORMULA, _SAMPLES, _SECONDS = 20, 64, 0.5
 # The share of levels that lie within rounding of the boundary, and of queries that ask for a certificate.
@@ -43,6 +46,10 @@ class Outcome(NamedTuple):
 def forcing(search):
     """Give every query to one search, and make the simplex tighten bounds even on so small a model."""
     stack = ExitStack()
+    if search == "semidefinite":
+        stack.enter_context(patch.multiple(semidefinite, **EAGER))
+        stack.enter_context(patch.object(semidefinite.tree, "_REMAINDER", 6))
+        stack.enter_context(patch.object(input_split, "suits", lambda _: False))
     if module := SEARCHES[search]:
         stack.enter_context(patch.object(decision, "choose_search", lambda _: module.search))
         stack.enter_context(patch.object(refinement, "_FIRST_ALLOWANCE", 1e-5))

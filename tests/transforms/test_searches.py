@@ -112,7 +112,7 @@ def test_occlusions_proved_in_groups_leave_out_no_place(corner):
 
 
 def test_an_enumeration_that_runs_out_of_time_has_a_witness(monkeypatch):
-    def too_slow(*_):
+    def too_slow(*_, **__):
         raise OutOfTime
 
     monkeypatch.setattr("clearance.search.transformed.enumeration.least_atoms", too_slow)

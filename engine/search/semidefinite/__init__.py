@@ -120,7 +120,9 @@ class Turns:
 
 def _suits(branch: Branch) -> bool:
     bounds, region, unstable = branch.bounds, branch.bounds.region, branch.bounds.unstable
-    if region.ball or region.lattice or not bounds.graph.is_piecewise_linear or bounds.is_crossed:
+    # In an L1 ball few inputs can move at once, which triangles already know and squares do not.
+    is_l1 = region.ball is not None and region.ball.power == 1
+    if is_l1 or region.lattice or not bounds.graph.is_piecewise_linear or bounds.is_crossed:
         return False
     atoms = np.arange(bounds.graph.neuron_count - bounds.graph.nodes[-1].size, bounds.graph.neuron_count)
     inputs, relus = int(np.sum(region.upper - region.lower > 1e-9 * abs(region.upper))), int(unstable.sum())

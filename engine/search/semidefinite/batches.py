@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clearance.arrays import Indices, Vector
+from clearance.attacks.moves import lowest_points
 from clearance.bounds.moments import MEAN, RANK, Moments, System, iterate
 from clearance.bounds.semidefinite import Proposal
 from clearance.bounds.state import Bounds
@@ -66,10 +67,9 @@ class Solver:
         return claim
 
     def offer(self, task: Task, state: Moments) -> None:
-        """Where a relaxation is nearly tight, its mean input or the nearest corner is the worst one."""
+        """Where a relaxation is nearly tight, its mean input is the worst one, or else the edge beyond that is."""
         system, region, means = self.system, self.bounds.region, np.nan_to_num(state.input_means[..., MEAN])
-        points = np.repeat(region.centre[:, None], 2 * means.shape[1], axis=1)
-        points[system.rows.inputs] = system.centre[:, None] + system.radius[:, None] * np.hstack(
-            [means, np.sign(means)]
-        )
-        task.offer(np.clip(points, region.lower[:, None], region.upper[:, None]))
+        points = np.repeat(region.centre[:, None], means.shape[1], axis=1)
+        points[system.rows.inputs] = system.centre[:, None] + system.radius[:, None] * means.clip(-1, 1)
+        points = np.hstack([points, lowest_points(region, region.centre[:, None] - points)])
+        task.offer(points.clip(region.lower[:, None], region.upper[:, None]))
