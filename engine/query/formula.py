@@ -36,7 +36,7 @@ def shortfall(formula: Formula, atoms: Matrix) -> Vector:
     """How far each column of atom values is from meeting the formula: at most zero where it does."""
     if isinstance(formula, Atom):
         return np.asarray(atoms[formula.index])
-    parts = np.array([shortfall(part, atoms) for part in formula.parts]).reshape(-1, atoms.shape[1])
+    parts = np.array([shortfall(part, atoms) for part in formula.parts]).reshape(len(formula.parts), atoms.shape[1])
     if isinstance(formula, All):
         return np.asarray(parts.max(axis=0, initial=-np.inf))
     return np.asarray(parts.min(axis=0, initial=np.inf))

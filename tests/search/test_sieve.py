@@ -1,6 +1,7 @@
 """Inputs that are certified in batches get the answers that they would one by one."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -67,6 +68,16 @@ def test_statuses_follow_the_closed_form(alone):
     records = clearance.certify_all(largest_feature(), inputs, radius=0.1, jobs=1)
     assert [record.status for record in records] == ["robust" if lead > 0.2 else "vulnerable" for lead in leads]
     assert not alone
+
+
+@pytest.mark.parametrize("method", ["exact", "interval", "crown", "lp-all"])
+@pytest.mark.parametrize("options", [{"radius": 1e-9}, {"radius": 100}, {"radius": 0.1, "margin": 1e9}])
+def test_a_batch_may_be_decided_whole(method, options, monkeypatch):
+    records, expected = (
+        run(MODEL, INPUTS, method=method, **options)
+        for run in (partial(clearance.certify_all, jobs=1), partial(one_by_one, monkeypatch))
+    )
+    assert [record.status for record in records] == [record.status for record in expected]
 
 
 def test_rounding_is_allowed_for_in_a_batch():
