@@ -195,4 +195,6 @@ def _next_rung(
     if at_top <= min(remaining * 0.7, max(_CLIMB**2 * seconds, remaining / 8)):
         return top, remaining if at_top > remaining / 8 else remaining * 0.7
     aim = min(max(_CLIMB * seconds, remaining / 50), remaining * 0.6)
-    return min(top, radius + max(math.log(aim / seconds), 0.1) / growth), min(remaining, 5 * aim)
+    # A rung that overshoots proves nothing, so it must leave time for lower ones.
+    limit = min(remaining, 5 * aim, max(2 * aim, remaining / 3))
+    return min(top, radius + max(math.log(aim / seconds), 0.1) / growth), limit

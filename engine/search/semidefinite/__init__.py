@@ -4,7 +4,7 @@ With many free inputs, triangles are loose because they let every neuron reach i
 relaxation often closes nine tenths of their gap. Each of its bounds costs far more, though, and in a deep network it
 may gain little. So it takes turns, on a credit of work that the other search earns for it.
 
-A turn refutes atoms, with trees if need be. Where that shows no promise, turns tighten the hidden layers instead.
+A turn refutes atoms, with trees if need be. Where that shows no promise, turns tighten dense hidden layers instead.
 Either way, all that they leave behind is better bounds.
 """
 
@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from clearance.bounds.cone import periods
 from clearance.bounds.moments import Moments
 from clearance.options import Arithmetic
 from clearance.proof.cuts import MOST_ENTRIES, entries
@@ -46,7 +47,9 @@ class Turns:
         bounds, unstable = branch.bounds, branch.bounds.unstable
         layers = [index for index, span in bounds.graph.neurons.items() if unstable[span].any()]
         self._credit, self._budget = _HEAD_START if len(layers) <= _FEW_LAYERS else 0.0, budget
-        self._untightened, self._wants_atoms = layers[1:], True
+        # In a convolution the other search tightens each neuron on its own small cone, for far less.
+        is_dense = max(periods(bounds.graph)) == 1
+        self._untightened, self._wants_atoms = layers[1:] if is_dense else [], True
 
     def wait(self, branch: Branch) -> float:
         """The work that must yet be earned for the next turn. Infinite if there will be none."""
