@@ -25,7 +25,7 @@ from clearance.search.semidefinite.roots import SWEEPS, adopted, atom_roots, tig
 from clearance.search.semidefinite.tree import Tree
 from clearance.search.task import Branch, Task
 
-_FEWEST_INPUTS, _FEWEST_UNSTABLE = 64, 48
+_FEWEST_INPUTS, _FEWEST_UNSTABLE = 64, 64
 # Seconds of work, as `Costs` counts them. A network of few layers starts with this credit.
 _HEAD_START, _FEW_LAYERS = 0.08, 3
 # A factorisation cannot be interrupted, so a longer one would overrun time limits.
