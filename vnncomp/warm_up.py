@@ -18,10 +18,10 @@ graph = helper.make_graph(nodes, "warm-up", ports[:1], ports[1:], weights)
 network = clearance.load(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]))
 
 x, y = clearance.variables(network)
-# Few free inputs, then few unstable neurons, then many of both. The levels are too close for bounds alone.
-for radii in (np.arange(576) % 150 == 60, np.full(576, 0.002), np.full(576, 0.2)):
+# Few free inputs, then ever more unstable neurons. The levels are too close for bounds alone.
+for radii in (np.arange(576) % 150 == 60, *(np.full(576, radius) for radius in (0.002, 0.03, 0.2))):
     lower, upper = 0.5 - radii.reshape(24, 24), 0.5 + radii.reshape(24, 24)
     points = rng.uniform(lower, upper, (500, 24, 24))
     highest = max(network.run(point)["t6"][0, 0] for point in points)
-    for level in (highest + 0.2 * radii.max(), highest + 400 * radii.mean()):
+    for level in (highest + 0.2 * radii.max(), highest + 200 * radii.mean(), highest + 400 * radii.mean()):
         clearance.verify(network, x.between(lower, upper) & (y[0] >= level), timeout=1, attack=False)
