@@ -3,6 +3,8 @@
 The boxes share the error terms of their hull, so a bound may fall a little short of that box's own.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from clearance.arrays import Mask, Matrix
@@ -16,7 +18,7 @@ from clearance.query.query import Query
 from clearance.query.region import Region
 
 
-def least_atoms(
+def least_in_boxes(
     query: Query,
     lower: Matrix,
     upper: Matrix,
@@ -72,7 +74,7 @@ def _sharpen(
     signs = [1.0] if high is None else [1.0, -1.0]
     neurons = bounds.graph.neurons[activation].start + entries.repeat(len(signs))
     objective = NeuronObjective(activation, neurons, np.tile(signs, len(boxes)))
-    branches = Branches(earlier.neurons, earlier.lower, earlier.upper, boxes.repeat(len(signs)))
+    branches = replace(earlier, owners=boxes.repeat(len(signs)))
     values = dual_bound(bounds, objective, None, branches, slopes).reshape(len(boxes), -1)
     low[entries, boxes] = np.maximum(low[entries, boxes], values[:, 0])
     if high is not None:

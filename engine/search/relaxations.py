@@ -64,10 +64,10 @@ class Relaxation:
     def decide(
         self, problem: Robustness, radius: float, settings: Settings, deadline: Deadline, trace: Trace
     ) -> Decision:
-        if is_swamped(problem.query(radius)):
+        if is_swamped(query := problem.query(radius)):
             return Decision(Verdict.UNKNOWN, reason=Reason.ROUNDING)
         ladder = (_GREEDY, self) if self.final_lp else (self,)
-        if any(rung.margin(problem.query(radius), settings.search, deadline) > 0 for rung in ladder):
+        if any(rung.margin(query, settings.search, deadline) > 0 for rung in ladder):
             return Decision(Verdict.UNSAT)
         return Decision(Verdict.UNKNOWN, reason=Reason.RELAXATION)
 

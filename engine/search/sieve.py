@@ -14,7 +14,7 @@ import numpy as np
 from clearance.arrays import Indices, Mask, Matrix
 from clearance.attacks.descent import attack_each
 from clearance.attacks.landscape import goals_of
-from clearance.bounds.boxes import least_atoms
+from clearance.bounds.boxes import least_in_boxes
 from clearance.bounds.state import PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.network.model import Network
@@ -117,7 +117,7 @@ class _Group:
 
     def _least(self, relaxation: Relaxation, arithmetic: Arithmetic, hidden: bool) -> Matrix:
         query, boxes = replace(self._query, arithmetic=arithmetic), self._regions.columns(self._open)
-        return least_atoms(
+        return least_in_boxes(
             query,
             boxes.lower,
             boxes.upper,

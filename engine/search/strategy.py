@@ -31,8 +31,8 @@ def choose_search(options: SearchOptions) -> Search:
 def _by_shape(task: Task, branch: Branch) -> bool:
     if input_split.suits(branch):
         return input_split.search(task, branch)
-    is_large = dual_ascent.suits(branch)
-    turns = Turns(branch) if is_large else Turns(branch, _TREES_BEFORE_SIMPLEX)
+    needs_ascent = dual_ascent.suits(branch)
+    turns = Turns(branch) if needs_ascent else Turns(branch, _TREES_BEFORE_SIMPLEX)
     if (improved := turns.take(task, branch)) is None:
         return False
-    return dual_ascent.search(task, improved, turns) if is_large else relu_split.search(task, improved)
+    return dual_ascent.search(task, improved, turns) if needs_ascent else relu_split.search(task, improved)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clearance.bounds.boxes import least_atoms
+from clearance.bounds.boxes import least_in_boxes
 from clearance.deadline import Deadline
 from clearance.options import Arithmetic
 from clearance.proof.multipliers import Slopes
@@ -18,7 +18,7 @@ SETTINGS = [(None, True), (Slopes.ADAPTIVE, True), (Slopes.PARALLEL, True), (Slo
 def together(graph, slopes, **options):
     lower, upper = np.array([(region.lower, region.upper) for region in REGIONS]).transpose(1, 2, 0)
     query = Query(graph, REGIONS[0], Atom(0), Arithmetic.REAL, None)
-    return least_atoms(query, lower, upper, Deadline(), slopes, **options)
+    return least_in_boxes(query, lower, upper, Deadline(), slopes, **options)
 
 
 @pytest.mark.parametrize(("function", "decades"), KINDS)

@@ -115,7 +115,7 @@ def test_an_enumeration_that_runs_out_of_time_has_a_witness(monkeypatch):
     def too_slow(*_, **__):
         raise OutOfTime
 
-    monkeypatch.setattr("clearance.search.transformed.enumeration.least_atoms", too_slow)
+    monkeypatch.setattr("clearance.search.transformed.enumeration.least_in_boxes", too_slow)
     record = clearance.min_distortion(CNN, IMAGES[0], transform="occlusion")
     assert (record.status, record.reason, record.lower) == ("bracket", "timeout", 0)
     assert record.upper == record.parameters["side"]

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from clearance.arrays import Matrix, Vector
-from clearance.bounds.boxes import least_atoms
+from clearance.bounds.boxes import least_in_boxes
 from clearance.bounds.state import PossibleOverflow
 from clearance.deadline import Deadline
 from clearance.options import Norm, Settings
@@ -112,7 +112,7 @@ def _doubtful(network: Transformed, query: Query, points: Matrix, deadline: Dead
             other = original if as_covers else images
             lower, upper = np.minimum(images, other), np.maximum(images, other)
             try:
-                least = least_atoms(query, lower, upper, deadline, Slopes.ADAPTIVE, hidden=False)
+                least = least_in_boxes(query, lower, upper, deadline, Slopes.ADAPTIVE, hidden=False)
                 yield from ~(shortfall(query.formula, least) > 0)
             except PossibleOverflow:
                 yield from [True] * images.shape[1]
